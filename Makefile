@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+COMPILE := $(UV) pip compile --quiet --no-header --no-annotate
+export UV_COMPILE_BYTECODE := 1
+
+.PHONY: run test lint install lock
+
+run: install
+	$(BIN)/python -m jobs.submit $(ARGS)
+
+test: install
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: .venv/.installed
+
+$(UV):
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("amlstack needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$$(grep '^uv==' requirements/dev.txt)"
+
+.venv/.installed: requirements/dev.txt pyproject.toml | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --requirement requirements/dev.txt
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
+	@touch $@
+
+# dev.txt decides the versions; the other locks follow it. ARGS=--upgrade moves them all.
+lock: | $(UV)
+	$(COMPILE) --universal --python-version 3.11 pyproject.toml --extra train --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
+	$(COMPILE) --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)

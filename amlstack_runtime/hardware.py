@@ -1,0 +1,38 @@
+"""The cores and GPUs that this process may use, found without loading a framework."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def visible_gpus() -> list[str]:
+    """NVIDIA's GPUs, each as CUDA_VISIBLE_DEVICES would name it."""
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen == "":
+        return []
+    installed = _installed_gpus()
+    if chosen is None or not installed:
+        return installed
+    # Like CUDA, stop at the first entry that names no device, such as -1.
+    entries = (entry.strip() for entry in chosen.split(","))
+    return list(
+        itertools.takewhile(lambda gpu: gpu in installed or gpu[:4] in ("GPU-", "MIG-"), entries)
+    )
+
+
+def _installed_gpus() -> list[str]:
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    try:
+        return subprocess.run(
+            query, capture_output=True, text=True, check=True, timeout=30
+        ).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        return []

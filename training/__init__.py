@@ -1,0 +1,1 @@
+"""A distributed image classifier. `train.py` is the place to start reading."""

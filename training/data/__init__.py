@@ -1,0 +1,1 @@
+"""Labelled images, from class folders or packed shards. Only `loading` imports torch."""

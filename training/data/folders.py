@@ -1,0 +1,111 @@
+"""Images in a folder for each class."""
+
+import os
+import random
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from training.data.images import Splits
+from training.errors import TrainingError
+
+IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp")
+_TRAIN_NAMES = ("train", "training")
+# In order of preference: a test set is for validation only where there is nothing else.
+_VAL_NAMES = ("val", "valid", "validation", "test", "testing")
+_LAYOUT = "Lay the images out as train/CLASS/* and val/CLASS/*, or as CLASS/*."
+
+_Sample = tuple[str, str]  # the path below the data folder, and the class
+
+
+class FolderImages:
+    def __init__(self, root: Path, samples: Sequence[_Sample]) -> None:
+        self.root = root
+        self.names = [name for name, _ in samples]
+        self.labels = [label for _, label in samples]
+
+    def read(self, index: int) -> bytes:
+        return (self.root / self.names[index]).read_bytes()
+
+
+def read_folders(root: Path, val_fraction: float, seed: int) -> Splits:
+    """Use the folder's own split, or else hold out `val_fraction` of each class by seed."""
+    root = _unwrap(root)
+    folders = {folder.name.lower(): folder for folder in _subfolders(root)}
+    train = next((folders[name] for name in _TRAIN_NAMES if name in folders), None)
+    val = next((folders[name] for name in _VAL_NAMES if name in folders), None)
+    # `train` is also a vehicle, so it is a split only if it has class folders of its own.
+    if train is None or not _subfolders(train):
+        train, val = root, None
+    samples = _samples(root, train)
+    held_out = _samples(root, val, allow_empty=True) if val else []
+    if val and not held_out and val.name.lower().startswith("val"):
+        raise TrainingError(f"{val} has no class folders with images. {_LAYOUT}")
+    if not held_out:  # a test folder often has no labels
+        samples, held_out = _split(samples, val_fraction, seed)
+    return Splits(FolderImages(root, samples), FolderImages(root, held_out))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    with os.scandir(folder) as entries:
+        return sorted(Path(e.path) for e in entries if e.is_dir() and not _is_clutter(e.name))
+
+
+def _unwrap(root: Path) -> Path:
+    """Step into the lone folder that an archive leaves around the data."""
+    folders = _subfolders(root)
+    while len(folders) == 1 and not folders[0].resolve().samefile(root):
+        inner = _subfolders(folders[0])
+        if not inner:
+            break
+        root, folders = folders[0], inner
+    return root
+
+
+def _images(folder: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, subfolders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:  # a link that loops
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not _is_clutter(name))
+        for name in sorted(files):
+            if name.lower().endswith(IMAGE_SUFFIXES) and not _is_clutter(name):
+                yield Path(parent, name)
+
+
+def _samples(root: Path, split: Path, *, allow_empty: bool = False) -> list[_Sample]:
+    samples = []
+    for folder in _subfolders(split):
+        # macOS stores accents apart from their letters.
+        label = unicodedata.normalize("NFC", folder.name)
+        found = [(path.relative_to(root).as_posix(), label) for path in _images(folder)]
+        if not found and not allow_empty:
+            raise TrainingError(f"The class folder {folder} has no images. Fill it or remove it.")
+        samples += found
+    if not samples and not allow_empty:
+        raise TrainingError(f"{split} has no class folders. {_LAYOUT}")
+    return samples
+
+
+def _split(
+    samples: Sequence[_Sample], fraction: float, seed: int
+) -> tuple[list[_Sample], list[_Sample]]:
+    by_class = defaultdict(list)
+    for name, label in samples:
+        by_class[label].append(name)
+    held_out = set()
+    for label, names in by_class.items():
+        count = min(len(names) - 1, max(1, round(len(names) * fraction)))
+        held_out.update(random.Random(f"{seed}/{label}").sample(names, count))
+    return (
+        [sample for sample in samples if sample[0] not in held_out],
+        [sample for sample in samples if sample[0] in held_out],
+    )

@@ -1,0 +1,74 @@
+"""Join the job's process group, on the right device and in the right precision."""
+
+import os
+
+import torch
+from accelerate import PartialState
+
+from amlstack_runtime import Topology
+from amlstack_runtime.hardware import usable_cores, visible_gpus
+from training.errors import TrainingError
+from training.launch import PLANNED_WORLD_SIZE
+
+
+def join_world() -> Topology:
+    """Connect to the other ranks, and fail rather than train as less than was planned."""
+    topology = Topology.from_env()
+    on_gpu = bool(visible_gpus())
+    if on_gpu:
+        _require_usable_gpu(topology.local_rank)
+    else:
+        os.environ["ACCELERATE_USE_CPU"] = "true"
+    if topology.world_size > 1:
+        os.environ.update(topology.torch_env())
+    actual = PartialState(cpu=not on_gpu).num_processes
+    planned = int(os.environ.get(PLANNED_WORLD_SIZE, topology.world_size))
+    if actual != planned:
+        raise TrainingError(
+            f"This process is in a world of {actual}, but {planned} processes were planned. "
+            "Start it with training.launch, in a job that has `distribution: {type: pytorch}`."
+        )
+    return topology
+
+
+def leave_world() -> None:
+    PartialState().wait_for_everyone()
+    PartialState().destroy_process_group()
+
+
+def _require_usable_gpu(index: int) -> None:
+    try:
+        # Only running a kernel shows that the build, the driver and the GPU agree.
+        torch.ones(1, device=f"cuda:{index}").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        raise TrainingError(
+            f"This node has GPUs, but torch {torch.__version__} can't use GPU {index}: {reason}\n"
+            "Use a torch whose CUDA build suits the driver and the GPU, or set "
+            "CUDA_VISIBLE_DEVICES to an empty string to train on CPUs."
+        ) from None
+
+
+def compute_capability() -> tuple[int, int] | None:
+    """That of this process's GPU, or None on a CPU."""
+    device = PartialState().device
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+
+
+def choose_precision(wanted: str, capability: tuple[int, int] | None) -> str:
+    # torch.cuda.is_bf16_supported() counts slow emulation, and so says yes on a T4.
+    major = capability[0] if capability else 0
+    best = "bf16" if major >= 8 else "fp16" if major == 7 else "no"
+    if wanted == "auto":
+        return best
+    if (wanted == "bf16" and 0 < major < 8) or (wanted == "fp16" and capability is None):
+        device = "a GPU of compute capability {}.{}".format(*capability) if capability else "a CPU"
+        raise TrainingError(f"{wanted} doesn't run on {device}. Use the precision auto or {best}.")
+    return wanted
+
+
+def spare_cores() -> int:
+    """The cores that this process has for data loaders."""
+    if PartialState().device.type == "cpu":
+        return 0  # the model computes on all of them
+    return min(16, max(1, len(usable_cores()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))

@@ -1,0 +1,55 @@
+"""The training script's arguments."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    model: str
+    image_size: int
+    augment: str
+    epochs: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    val_fraction: float
+    precision: str
+    seed: int
+    workers: int | None
+    output: Path
+
+
+def parse_options(argv: Sequence[str] | None = None) -> Options:
+    parser = argparse.ArgumentParser(description="Train an image classifier.", allow_abbrev=False)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="class folders, or packed shards")
+    add("--model", default="resnetrs50", help="a timm architecture")
+    add("--image-size", type=_number(int, 8), default=224, help="in pixels")
+    add("--augment", choices=["none", "crop-flip", "randaugment"], default="randaugment")
+    add("--epochs", type=_number(int, 1), default=30)
+    add("--batch-size", type=_number(int, 1), default=64, help="for each process")
+    add("--lr", type=_number(float, 0), default=1e-3, help="the peak of the one-cycle schedule")
+    add("--weight-decay", type=_number(float, 0), default=0.05)
+    add("--val-fraction", type=_number(float, 0, 1), default=0.2, help="if the data has no split")
+    add("--precision", choices=["auto", "no", "fp16", "bf16"], default="auto")
+    add("--seed", type=_number(int, 0, 2**31), default=42)
+    add("--workers", type=_number(int, 0), help="loader processes; by default the spare cores")
+    add("--output", type=Path, default=Path("outputs"))
+    return Options(**vars(parser.parse_args(argv)))
+
+
+def _number(kind: type[float], least: float, below: float = math.inf) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        value = kind(text)
+        if not least <= value < below:
+            upper = "" if below == math.inf else f" and below {below}"
+            raise argparse.ArgumentTypeError(f"{text} must be at least {least}{upper}")
+        return value
+
+    parse.__name__ = kind.__name__  # argparse names it in "invalid int value"
+    return parse

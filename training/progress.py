@@ -1,0 +1,45 @@
+"""Progress for people: a bar on a terminal, and plain lines in a log."""
+
+import sys
+import time
+from typing import Any, TextIO
+
+from pytorch_accelerated.callbacks import TrainerCallback
+from tqdm import tqdm
+
+from training.trainer import ClassifierTrainer
+
+SECONDS_BETWEEN_LINES = 30
+
+
+class Progress(TrainerCallback):
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream or sys.stdout
+
+    def on_train_epoch_start(self, trainer: ClassifierTrainer, **_: Any) -> None:
+        self._label = f"epoch {len(trainer.results) + 1}/{trainer.run_config.num_epochs}"
+        self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=self._label,
+            total=len(trainer.train_batches),
+            file=self._stream,
+            leave=False,
+            disable=not self._stream.isatty(),
+        )
+
+    def on_train_step_end(self, trainer: ClassifierTrainer, step: int, **_: Any) -> None:
+        self._bar.update()
+        if self._bar.disable and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._write(f"step {step + 1}/{len(trainer.train_batches)}")
+
+    def on_training_run_epoch_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
+        self._bar.close()
+        self._write(
+            "train_loss {train_loss:.4f}  val_loss {val_loss:.4f}  val_accuracy {val_accuracy:.4f}"
+            "  {samples_per_second:.0f} samples/s".format(**trainer.results[-1].metrics)
+        )
+
+    def _write(self, text: str) -> None:
+        self._stream.write(f"{self._label}  {text}\n")
+        self._stream.flush()
+        self._last_line = time.monotonic()

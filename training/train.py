@@ -1,0 +1,67 @@
+"""Train an image classifier. Every process of the job runs this script; copy it to make your own."""
+
+import dataclasses
+import logging
+import sys
+
+import torch
+from timm.optim import param_groups_weight_decay
+
+from training import devices
+from training.data.loading import ImageDataset, make_transform, preprocessing, read_splits
+from training.errors import exit_on_error
+from training.model import create_model, save_model
+from training.options import Options, parse_options
+from training.progress import Progress
+from training.report import draw_report
+from training.tracking import Tracking
+from training.trainer import ClassifierTrainer
+
+log = logging.getLogger("training")
+
+
+def train(options: Options) -> ClassifierTrainer:
+    topology = devices.join_world()
+    precision = devices.choose_precision(options.precision, devices.compute_capability())
+
+    splits = read_splits(options.data, options.val_fraction, options.seed)
+    classes = splits.classes
+    view = (options.image_size, options.augment)
+    train_set = ImageDataset(splits.train, classes, make_transform(*view, train=True))
+    val_set = ImageDataset(splits.val, classes, make_transform(*view, train=False))
+
+    torch.manual_seed(options.seed)
+    model = create_model(options.model, len(classes), options.image_size)
+    optimizer = torch.optim.AdamW(param_groups_weight_decay(model, options.weight_decay))
+
+    # Paths differ between nodes and runs, so they are no parameters of the experiment.
+    params = {k: v for k, v in dataclasses.asdict(options).items() if k not in ("data", "output")}
+    trainer = ClassifierTrainer(
+        model,
+        optimizer,
+        topology,
+        precision=precision,
+        seed=options.seed,
+        workers=devices.spare_cores() if options.workers is None else options.workers,
+        callbacks=[Progress(), Tracking(params)] if topology.is_main else [],
+    )
+    log.info(
+        f"rank {topology.rank} of {topology.world_size} on {trainer.device}: {options.model}, "
+        f"{len(classes)} classes, {len(train_set)} training and {len(val_set)} validation images"
+    )
+    trainer.fit(
+        train_set, val_set, epochs=options.epochs, batch_size=options.batch_size, peak_lr=options.lr
+    )
+
+    if topology.is_main:
+        save_model(trainer.model, options.model, classes, preprocessing(*view), options.output)
+        draw_report(trainer.results, classes, options.output / "report.png")
+    devices.leave_world()
+    return trainer
+
+
+if __name__ == "__main__":
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    log.setLevel(logging.INFO)
+    with exit_on_error():
+        train(parse_options())
