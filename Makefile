@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
-COMPILE := $(UV) pip compile --quiet --no-header --no-annotate
+COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
+export UV_PYTHON_DOWNLOADS := never
 
 .PHONY: run test lint install lock
 
@@ -32,6 +33,8 @@ $(UV):
 
 # dev.txt decides the versions; the other locks follow it. ARGS=--upgrade moves them all.
 lock: | $(UV)
-	$(COMPILE) --universal --python-version 3.11 pyproject.toml --extra train --group dev -o requirements/dev.txt $(ARGS)
-	$(COMPILE) --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
-	$(COMPILE) --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)
+	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml --extra train --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
+	$(COMPILE) -q --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)
+	$(COMPILE) --python-platform linux --python-version 3.12 requirements/image.in -c requirements/dev.txt \
+		| grep -vE '^(torch|torchvision|triton|nvidia-.*|cuda-.*)==' > docker/requirements.txt

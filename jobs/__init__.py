@@ -1,0 +1,1 @@
+"""From a job file to a running job: `spec` reads it, `plan` decides it, a back end runs it."""

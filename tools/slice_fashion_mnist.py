@@ -1,7 +1,7 @@
 """Pack the first images of Fashion-MNIST as the quickstart's data.
 
-    apt-get install dataset-fashion-mnist
-    python -m tools.slice_fashion_mnist /usr/share/datasets/fashion-mnist
+apt-get install dataset-fashion-mnist
+python -m tools.slice_fashion_mnist /usr/share/datasets/fashion-mnist
 """
 
 import gzip

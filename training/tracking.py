@@ -1,5 +1,6 @@
 """Log to the MLflow run that the job was given. Only the main process uses this."""
 
+import dataclasses
 import os
 import time
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ class Tracking(TrainerCallback):
 
         self._client = MlflowClient()
         configuration = {
-            **trainer.run_config.to_dict(),
+            **dataclasses.asdict(trainer.run_config),
             "device": trainer.device.type,
             "loader_workers": trainer.workers,
         }

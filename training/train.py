@@ -1,4 +1,4 @@
-"""Train an image classifier. Every process of the job runs this script; copy it to make your own."""
+"""Train an image classifier. Every process runs this script; copy it to make your own."""
 
 import dataclasses
 import logging
@@ -6,6 +6,7 @@ import sys
 
 import torch
 from timm.optim import param_groups_weight_decay
+from torch.distributed.elastic.multiprocessing.errors import record
 
 from training import devices
 from training.data.loading import ImageDataset, make_transform, preprocessing, read_splits
@@ -64,4 +65,4 @@ if __name__ == "__main__":
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
     with exit_on_error():
-        train(parse_options())
+        record(train)(parse_options())  # so that a launcher's summary names the cause

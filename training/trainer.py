@@ -82,7 +82,13 @@ class ClassifierTrainer(Trainer):
         super().__init__(model, nn.CrossEntropyLoss(), optimizer, callbacks=callbacks)
 
     def fit(
-        self, train: ImageDataset, val: ImageDataset, *, epochs: int, batch_size: int, peak_lr: float
+        self,
+        train: ImageDataset,
+        val: ImageDataset,
+        *,
+        epochs: int,
+        batch_size: int,
+        peak_lr: float,
     ) -> None:
         """Train on a one-cycle schedule, and validate after each epoch."""
         world_size = self.topology.world_size

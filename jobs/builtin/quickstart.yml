@@ -1,0 +1,36 @@
+# A small model on two nodes, in about a minute on a laptop.
+# A built-in job needs no `code`: its snapshot is `training` and `amlstack_runtime`.
+$schema: https://azuremlschemas.azureedge.net/latest/commandJob.schema.json
+experiment_name: quickstart
+description: A small ResNet on a slice of Fashion-MNIST.
+command: >-
+  python -m training.launch
+  --num-machines ${{inputs.num_machines}} --num-processes ${{inputs.num_processes}}
+  training.train
+  --data ${{inputs.data}} --model ${{inputs.model}} --image-size ${{inputs.image_size}}
+  --augment ${{inputs.augment}} --epochs ${{inputs.epochs}} --batch-size ${{inputs.batch_size}}
+  --lr ${{inputs.lr}} --seed ${{inputs.seed}}
+  $[[--weight-decay ${{inputs.weight_decay}}]] $[[--val-fraction ${{inputs.val_fraction}}]]
+  $[[--precision ${{inputs.precision}}]] $[[--workers ${{inputs.workers}}]]
+inputs:
+  data:
+    type: uri_folder
+    path: fashion-mnist
+  model: test_resnet
+  image_size: 28
+  augment: none
+  epochs: 4
+  batch_size: 32
+  lr: 0.01
+  seed: 42
+  num_machines: 2
+  num_processes: 2
+environment:
+  build:
+    path: ../../docker
+distribution:
+  type: pytorch
+resources:
+  instance_count: 2
+limits:
+  timeout: 7200

@@ -1,0 +1,49 @@
+"""`amlstack VERB`, which is also `python -m jobs VERB`."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jobs.cli import terminal
+from jobs.cli.arguments import parse_arguments
+from jobs.cli.terminal import ExitStatus
+from jobs.findings import RefusedError, refusal
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse_arguments(argv)
+    try:
+        # Only the verb that runs is imported, so that --help answers at once.
+        verb = importlib.import_module(f"jobs.cli.verbs.{args.verb}")
+        status: ExitStatus = verb.run(args)
+        sys.stdout.flush()
+        return status
+    except RefusedError as error:
+        refused = error
+    except KeyboardInterrupt:
+        return ExitStatus.INTERRUPTED
+    except BrokenPipeError:  # as in `amlstack logs NAME | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.OK
+    except OSError as error:
+        refused = refusal(
+            str(error.filename or ""),
+            f"{error.strerror or error}. Check the path, its permissions and the free space.",
+        )
+    terminal.report(refused.findings)
+    if getattr(args, "json", False):
+        terminal.print_json({"findings": terminal.findings_as_data(refused.findings)})
+    return ExitStatus.REFUSED
+
+
+def run(argv: Sequence[str] | None = None) -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # A shell starts background commands with Ctrl-C ignored, and the job would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.exit(main(argv))

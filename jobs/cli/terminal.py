@@ -1,0 +1,58 @@
+"""Results go to standard output, all else to standard error, and users' text stays text."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any
+
+from jobs.findings import Finding, Level
+
+_STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {Level.ERROR: "31", Level.WARNING: "33", Level.NOTE: "2"}
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    JOB_FAILED = 1
+    REFUSED = 2
+    INTERRUPTED = 130
+
+
+def as_text(text: str) -> str:
+    """Without the sequences by which text could restyle, retitle or rewrite a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _STYLING.sub("", text))
+
+
+def as_line(text: str) -> str:
+    return as_text(text).replace("\r", r"\r").replace("\n", r"\n")
+
+
+def say(text: str) -> None:
+    """Progress."""
+    sys.stderr.write(as_text(text) + "\n")
+    sys.stderr.flush()
+
+
+def report(findings: Iterable[Finding]) -> None:
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    for finding in findings:
+        line = as_line(str(finding))
+        sys.stderr.write(
+            f"\x1b[{_COLOURS[finding.level]}m{line}\x1b[0m\n" if colour else f"{line}\n"
+        )
+
+
+def findings_as_data(findings: Iterable[Finding]) -> list[dict[str, str]]:
+    return [{"level": f.level, "where": f.where, "message": f.message} for f in findings]
+
+
+def print_result(text: str) -> None:
+    sys.stdout.write(as_text(text) + "\n")
+
+
+def print_json(data: dict[str, Any]) -> None:
+    sys.stdout.write(json.dumps(data, indent=2) + "\n")

@@ -1,0 +1,30 @@
+import argparse
+from pathlib import Path
+
+from jobs.cli import terminal
+from jobs.cli.display import run_as_data
+from jobs.cli.stacks import open_backend
+from jobs.cli.terminal import ExitStatus
+from jobs.findings import refusal
+
+
+def run(args: argparse.Namespace) -> ExitStatus:
+    backend = open_backend(args)
+    run = backend.get(args.name)
+    if not run.status.is_final:
+        raise refusal(
+            run.name,
+            f"The job is {run.status}, and outputs are collected at its end. "
+            f"Wait for it with: amlstack logs {run.name} --follow",
+        )
+    target: Path = args.download_path or Path(run.name)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise refusal(
+            str(target), "This isn't an empty folder. Name a new one with --download-path."
+        )
+    backend.download(run.name, target)
+    if args.json:
+        terminal.print_json(run_as_data(run) | {"dir": str(target.resolve())})
+    else:
+        terminal.print_result(str(target))
+    return ExitStatus.OK

@@ -1,0 +1,48 @@
+import argparse
+import sys
+
+from jobs import settings
+from jobs.backend import Status
+from jobs.cli import terminal
+from jobs.cli.following import start
+from jobs.cli.stacks import open_backend
+from jobs.cli.terminal import ExitStatus
+from jobs.findings import Findings
+from jobs.plan.plan import Plan
+from jobs.plan.planner import draft_plan, stage_plan
+from jobs.spec.load import Request
+
+
+def run(args: argparse.Namespace) -> ExitStatus:
+    backend = open_backend(args)
+    request = Request(
+        args.job or args.file or "quickstart", args.overrides, args.nodes, args.compute
+    )
+    findings = Findings()
+    draft = draft_plan(request, findings, backend)
+    backend.check(draft, findings, dry_run=args.dry_run)
+    findings.raise_if_refused()
+    terminal.report(findings)
+    plan = stage_plan(draft, settings.home())
+    if not args.dry_run:
+        return start(backend, plan, args)
+    _print_plan(plan, backend.stack, as_json=args.json)
+    return ExitStatus.OK
+
+
+def _print_plan(plan: Plan, stack: str, *, as_json: bool) -> None:
+    if not as_json:
+        # As bytes: the file is UTF-8 whatever the terminal's encoding, and escapes its controls.
+        sys.stdout.buffer.write(plan.to_yaml().encode())
+        return
+    terminal.print_json(
+        {
+            "name": plan.job.name,
+            "status": Status.NOT_STARTED,
+            "stack": stack,
+            "attempts": 0,
+            "versions": plan.versions.model_dump(),
+            "metrics": {},
+            "job": plan.to_data(),
+        }
+    )

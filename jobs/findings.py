@@ -1,0 +1,81 @@
+"""What we have to say about a request: where, what is wrong, and what to do."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Level(StrEnum):
+    ERROR = "error"  # can't work, or surely wastes money
+    WARNING = "warning"  # risky
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    where: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.level}: {self.message}".removeprefix(": ")
+
+
+class RefusedError(Exception):
+    """The request was turned down before anything ran."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = list(findings)
+        super().__init__("\n".join(map(str, self.findings)))
+
+
+class Findings:
+    """Collects findings, so that the user gets them all at once."""
+
+    def __init__(self) -> None:
+        self._found: dict[Finding, None] = {}  # an ordered set
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._found)
+
+    def extend(self, findings: Iterable[Finding]) -> None:
+        self._found.update(dict.fromkeys(findings))
+
+    def refuse(self, where: str, message: str) -> None:
+        self.extend([Finding(Level.ERROR, where, message)])
+
+    def warn(self, where: str, message: str) -> None:
+        self.extend([Finding(Level.WARNING, where, message)])
+
+    def note(self, where: str, message: str) -> None:
+        self.extend([Finding(Level.NOTE, where, message)])
+
+    @property
+    def refused(self) -> bool:
+        return any(finding.level is Level.ERROR for finding in self)
+
+    def raise_if_refused(self) -> None:
+        if self.refused:
+            raise RefusedError(self)
+
+
+def refusal(where: str, message: str) -> RefusedError:
+    """For the one finding after which nothing more can be checked."""
+    return RefusedError([Finding(Level.ERROR, where, message)])
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a slip for."""
+    by_plain = {_plain(choice): choice for choice in choices}
+    matches = difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7)
+    return by_plain[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
+    match = nearest(word, choices)
+    return f"Did you mean '{match}'?" if match else otherwise
+
+
+def _plain(word: str) -> str:
+    return word.lower().replace("_", "").replace("-", "")

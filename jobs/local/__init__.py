@@ -1,0 +1,5 @@
+"""A job's nodes as processes on this machine.
+
+`backend` records a job and starts a `supervisor`, which starts a `warden` for each rank. Each holds
+a pipe from the one above, and ends all that is below it when that pipe closes.
+"""

@@ -1,0 +1,151 @@
+"""The nodes' folders: what is laid out before the command starts, and collected after it."""
+
+import filecmp
+import re
+import shlex
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jobs.local.store import JobFolder
+from jobs.plan.command import pasted_text
+from jobs.spec import expressions
+from jobs.spec.job import Job
+
+COLLECTED = ("outputs", "logs")
+NAMED_OUTPUTS = "named-outputs"
+LINKS_PREFIX = "amlstack-"
+_UNSAFE = re.compile(r"[^A-Za-z0-9_./-]")
+
+
+def make_links_folder() -> Path:
+    """A private folder whose path needs no quoting, like the mount points on a node."""
+    parent = "/tmp" if _UNSAFE.search(tempfile.gettempdir()) else None
+    return Path(tempfile.mkdtemp(prefix=LINKS_PREFIX, dir=parent))
+
+
+@dataclass(frozen=True)
+class Nodes:
+    job: Job
+    folder: JobFolder
+    links: Path
+
+    def lay_out(self) -> None:
+        (self.links / "job").symlink_to(self.folder.path)
+        (self.folder.path / "user_logs").mkdir(exist_ok=True)
+        for name, data in self.job.data_inputs.items():
+            if pasted_text(data) is None:
+                self._input_link(name).parent.mkdir(parents=True, exist_ok=True)
+                self._input_link(name).symlink_to(data.path)
+        for node in range(self.job.nodes):
+            if self.job.code:
+                shutil.copytree(self.job.code, self.working_folder(node))
+            for name in COLLECTED:
+                if not (self.working_folder(node) / name).exists():
+                    (self.working_folder(node) / name).mkdir(parents=True)
+            for name in self.job.outputs:
+                self._output_folder(name, node).mkdir(parents=True, exist_ok=True)
+
+    def working_folder(self, node: int) -> Path:
+        return self.links / "job" / "nodes" / str(node) / "code"
+
+    def python_folder(self) -> Path:
+        """A folder in which `python` is the host's."""
+        folder = Path(sys.executable).parent
+        if (folder / "python").exists() and (folder / "python").samefile(sys.executable):
+            return folder
+        shim = self.links / "bin" / "python"
+        shim.parent.mkdir(exist_ok=True)
+        shim.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        shim.chmod(0o755)
+        return shim.parent
+
+    def command(self, node: int) -> str:
+        """The plan's command, filled in as Azure does it: as text."""
+
+        def fill(slot: expressions.Slot) -> str:
+            if slot.section == "outputs":
+                folder = self._output_folder(slot.name, node)
+                is_file = self.job.outputs[slot.name].type == "uri_file"
+                return str(folder / slot.name if is_file else folder)
+            text = pasted_text(self.job.inputs[slot.name])
+            return str(self._input_link(slot.name)) if text is None else text
+
+        return expressions.substitute(self.job.command, fill)
+
+    def _input_link(self, name: str) -> Path:
+        data = Path(self.job.data_inputs[name].path)
+        link = self.links / "inputs" / name
+        # A file keeps its suffix, from which many readers take its format.
+        return link if data.is_dir() else link / _UNSAFE.sub("_", data.name)
+
+    def _output_folder(self, name: str, node: int) -> Path:
+        # A mount is shared by all nodes; an upload is each node's own until the job ends.
+        is_upload = self.job.outputs[name].mode == "upload"
+        owner = self.links / "job" / "nodes" / str(node) if is_upload else self.links / "job"
+        return owner / NAMED_OUTPUTS / name
+
+
+def collect(folder: JobFolder) -> list[str]:
+    """Move what the nodes wrote into the job's folder, and remove the rest. Returns warnings."""
+    clashes: list[Path] = []
+    for name in COLLECTED:
+        (folder.path / name).mkdir(exist_ok=True)
+    for node in sorted(folder.path.glob("nodes/*"), key=lambda path: int(path.name)):
+        moves = [(node / "code" / name, folder.path / name) for name in COLLECTED]
+        moves += [
+            (up, folder.path / NAMED_OUTPUTS / up.name) for up in node.glob(f"{NAMED_OUTPUTS}/*")
+        ]
+        for source, target in moves:
+            clashes += _merge(source, target, node)
+    shutil.rmtree(folder.path / "nodes", ignore_errors=True)
+    if not clashes:
+        return []
+    example = clashes[0].relative_to(folder.path)
+    return [
+        f"Several nodes wrote different files of one name, {len(clashes)} in all. The first "
+        f"node's has the name, and the others are kept as in {example}. "
+        "Write from rank 0 alone, as on Azure one may replace the other."
+    ]
+
+
+def _merge(source: Path, target: Path, node: Path) -> Iterator[Path]:
+    """Yields the files that had to be put aside."""
+    if not source.is_dir():
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    # Listed first, so that a link is copied before the file that it points to is moved.
+    for relative in sorted(_files(source), key=lambda path: not (source / path).is_symlink()):
+        file, destination = source / relative, target / relative
+        if _is_taken(destination, target):
+            if destination.is_file() and file.is_file() and filecmp.cmp(file, destination, False):
+                continue
+            destination = target / f"node_{node.name}" / relative
+            yield destination
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_symlink() and file.is_dir():
+            destination.symlink_to(file.readlink())
+        elif file.is_symlink() or source.is_symlink():  # what it points to isn't ours to move
+            shutil.copy2(file, destination)
+        else:
+            shutil.move(file, destination)
+
+
+def _files(root: Path, below: Path = Path()) -> Iterator[Path]:
+    """Files and links, without pipes, sockets and links to nothing."""
+    if not (root / below).is_symlink():  # a job may leave a folder read-only
+        (root / below).chmod((root / below).stat().st_mode | stat.S_IRWXU)
+    for entry in (root / below).iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _files(root, below / entry.name)
+        elif entry.is_file() or entry.is_dir():
+            yield below / entry.name
+
+
+def _is_taken(path: Path, root: Path) -> bool:
+    parents = (parent for parent in path.parents if parent.is_relative_to(root))
+    return path.exists() or path.is_symlink() or any(parent.is_file() for parent in parents)

@@ -1,0 +1,44 @@
+"""Python loads this in each process of a local job, to hide the host's copy of amlstack.
+
+It must import nothing of ours, and run on whatever Python the job starts.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+
+_OURS = ("amlstack_runtime", "infra", "jobs", "training")
+
+
+class _HideHostPackages:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if name not in _OURS:
+            return None
+        host = os.environ.get("AMLSTACK_HOST_PACKAGES")
+        elsewhere = [entry for entry in sys.path if os.path.realpath(entry) != host]
+        spec = PathFinder.find_spec(name, elsewhere)
+        if spec is None:
+            raise ModuleNotFoundError(
+                f"No module named {name!r} in the job's code. amlstack isn't installed on a node.",
+                name=name,
+            )
+        return spec
+
+
+def _load_the_one_that_this_shadows() -> None:
+    here = os.path.realpath(os.path.dirname(__file__))  # noqa: PTH120
+    elsewhere = [entry for entry in sys.path if os.path.realpath(entry) != here]
+    spec = PathFinder.find_spec("sitecustomize", elsewhere)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+sys.meta_path.insert(0, _HideHostPackages)
+_load_the_one_that_this_shadows()

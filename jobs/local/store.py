@@ -1,0 +1,155 @@
+"""A local job's folder: its record, its plan, and the lock that says its supervisor is alive."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, Self
+
+from pydantic import BaseModel
+
+from jobs import settings
+from jobs.backend import Run
+from jobs.findings import refusal, suggest
+from jobs.plan.plan import Plan
+from jobs.spec.job import Job
+
+FORMAT_VERSION = 1
+
+
+class Record(BaseModel):
+    """The content of `job.json`."""
+
+    format_version: int = FORMAT_VERSION
+    run: Run
+    job: dict[str, Any]  # the plan's
+    token: str  # in the environment of each of the job's processes
+    links: str | None = None  # the temporary folder of links without spaces
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @classmethod
+    def named(cls, home: Path, name: str) -> Self:
+        if not _is_job(home, name):
+            names = [folder.name for folder in cls.all(home)]
+            remedy = suggest(name, names, "`amlstack list` shows the jobs.")
+            raise refusal(name[:256], f"There is no such job in {home}. {remedy}")
+        return cls(home / "jobs" / name)
+
+    @classmethod
+    def all(cls, home: Path) -> list[Self]:
+        return [cls(record.parent) for record in home.glob("jobs/*/job.json")]
+
+    @classmethod
+    def create(cls, home: Path, job: Job) -> Self:
+        """Making the folder claims the name, even against a job started at the same moment."""
+        jobs = settings.home_folder(home, "jobs")
+        while True:
+            stem = (job.experiment_name or "job")[:60]
+            name = job.name or f"{stem}-{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+            try:
+                (jobs / name).mkdir()
+            except FileExistsError:
+                if job.name:
+                    raise refusal(
+                        name,
+                        "A job of this name exists, and names are unique, as on Azure. "
+                        "Remove `name` to have one made, and use `display_name` instead.",
+                    ) from None
+            else:
+                return cls(jobs / name)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def home(self) -> Path:
+        return self.path.parents[1]
+
+    @property
+    def cancel_request(self) -> Path:
+        return self.path / ".cancel"
+
+    @property
+    def supervisor_log(self) -> Path:
+        return self.path / "system_logs" / "supervisor.log"
+
+    def log(self, job: Job, rank: int) -> Path:
+        name = f"std_log_process_{rank}.txt" if job.distribution else "std_log.txt"
+        return self.path / "user_logs" / name
+
+    def read(self) -> Record:
+        file = self.path / "job.json"
+        try:
+            data = json.loads(file.read_bytes())
+            if data["format_version"] > FORMAT_VERSION:
+                raise refusal(
+                    str(file),
+                    f"This record has format {data['format_version']}, and this release reads up "
+                    f"to {FORMAT_VERSION}. Upgrade amlstack.",
+                )
+            return Record.model_validate(data)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise refusal(
+                str(file),
+                f"This record can't be read ({type(error).__name__}). The job's logs and outputs "
+                "are beside it; delete the folder when you no longer need them.",
+            ) from None
+
+    def plan(self) -> Plan:
+        record = self.read()
+        job = Job.model_validate(record.job)
+        # The home may have been moved since, with the project.
+        if version := record.run.versions.code:
+            job = job.replace(code=str(self.home / "snapshots" / version))
+        return Plan(job=job, versions=record.run.versions)
+
+    def write(self, record: Record) -> None:
+        """Readers see the old record or the new one, never a part."""
+        with tempfile.NamedTemporaryFile(dir=self.path, prefix=".job-", delete=False) as file:
+            file.write(record.model_dump_json(indent=2).encode() + b"\n")
+            file.flush()
+            os.fchmod(file.fileno(), 0o644)
+            os.fsync(file.fileno())
+        Path(file.name).replace(self.path / "job.json")
+
+    def update(self, **changes: Any) -> Record:
+        """Change the run's fields. Only the holder of the lock may."""
+        record = self.read()
+        record.run = record.run.model_copy(update=changes)
+        self.write(record)
+        return record
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[IO[bytes] | None]:
+        """The locked file, or None if another process has it.
+
+        The kernel frees it when its last holder dies, which a process id in a file can't promise.
+        """
+        with (self.path / ".lock").open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield None
+            else:
+                yield file
+
+
+def _is_job(home: Path, name: str) -> bool:
+    is_name = re.fullmatch(r"[\w-]{1,255}", name, re.ASCII)
+    return bool(is_name) and (home / "jobs" / name / "job.json").is_file()

@@ -1,0 +1,156 @@
+"""Runs one job from start to end: `python -m jobs.local.supervisor FOLDER [--attached]`.
+
+It inherits the job's lock. When attached, the end of standard input means that the launcher died.
+"""
+
+import os
+import select
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+from amlstack_runtime.hardware import usable_cores, visible_gpus
+from jobs.backend import Failure, Status
+from jobs.local import machine, variables
+from jobs.local.ending import finish
+from jobs.local.nodes import Nodes, make_links_folder
+from jobs.local.processes import GRACE_SECONDS, TOKEN_VARIABLE
+from jobs.local.ranks import Rank, Ranks
+from jobs.local.store import JobFolder, now
+from jobs.local.warden import Order
+
+_POLL_SECONDS = 0.1
+
+
+class Outcome(NamedTuple):
+    status: Status
+    reason: str | None = None
+    failure: Failure | None = None
+
+
+class Supervisor:
+    def __init__(self, folder: JobFolder, *, attached: bool) -> None:
+        self._folder = folder
+        self._attached = attached
+        self._plan = folder.plan()
+        self._job = self._plan.job
+        self._signal: str | None = None
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._note_signal)
+
+    def run(self) -> Outcome:
+        record = self._folder.read()
+        nodes = Nodes(self._job, self._folder, make_links_folder())
+        self._folder.write(record.model_copy(update={"links": str(nodes.links)}))
+        nodes.lay_out()
+        job_variables = self._start_mlflow_run() | {
+            "AZUREML_RUN_ID": self._folder.name,
+            TOKEN_VARIABLE: record.token,
+        }
+        if reason := self._reason_to_cancel():
+            return Outcome(Status.CANCELED, reason)
+        with machine.reserved_port() as port, Ranks() as ranks:
+            self._folder.update(status=Status.RUNNING, started=now(), attempts=1)
+            self._start_ranks(ranks, nodes, job_variables, port)
+            outcome = self._watch(ranks)
+        self._folder.update(status=Status.FINALIZING)
+        return outcome
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        self._signal = signal.Signals(number).name
+
+    def _start_mlflow_run(self) -> dict[str, str]:
+        from jobs.local.tracking import Tracker
+
+        versions = self._plan.versions
+        tags = {
+            "job": self._folder.name,
+            "code": versions.code,
+            "environment": versions.environment,
+        }
+        tags |= {f"data.{name}": version for name, version in versions.data.items()}
+        tracker = Tracker(self._folder.home)
+        handed_over = tracker.start_run(
+            self._folder.name, self._job, {f"amlstack.{k}": v for k, v in tags.items() if v}
+        )
+        self._folder.update(tracking_uri=tracker.uri, mlflow_run_id=handed_over["MLFLOW_RUN_ID"])
+        return handed_over
+
+    def _start_ranks(
+        self, ranks: Ranks, nodes: Nodes, job_variables: dict[str, str], port: int
+    ) -> None:
+        job = self._job
+        host = variables.host_variables(os.environ, nodes.python_folder())
+        for node, share in enumerate(machine.divide(job.nodes, usable_cores(), visible_gpus())):
+            cwd = str(nodes.working_folder(node))
+            env = host | variables.share_variables(job, share) | job_variables | {"PWD": cwd}
+            env = variables.hiding_our_packages(env | job.environment_variables)
+            for rank in range(node * job.processes_per_node, (node + 1) * job.processes_per_node):
+                order = Order(
+                    command=nodes.command(node),
+                    cwd=cwd,
+                    env=env | variables.rank_variables(job, rank, port),
+                    log=str(self._folder.log(job, rank)),
+                    cores=share.cores,
+                )
+                ranks.start(order)
+
+    def _watch(self, ranks: Ranks) -> Outcome:
+        started, timeout = time.monotonic(), self._job.limits.timeout
+        while not ranks.all_ended and not ranks.first_failure():
+            if reason := self._reason_to_cancel():
+                return Outcome(Status.CANCELED, reason)
+            if timeout and time.monotonic() - started > timeout:
+                return Outcome(Status.CANCELED, f"It ran past its limits.timeout of {timeout} s.")
+            ranks.wait(_POLL_SECONDS)
+        # If the first to end only lost a peer, give that peer a moment to end as well.
+        patience = time.monotonic() + GRACE_SECONDS
+        while (failed := ranks.first_failure()) and failed.lost_a_peer:
+            if ranks.all_ended or time.monotonic() > patience:
+                break
+            ranks.wait(_POLL_SECONDS)
+        return self._failure_of(failed) if failed else Outcome(Status.COMPLETED)
+
+    def _reason_to_cancel(self) -> str | None:
+        if self._folder.cancel_request.exists():
+            return "It was canceled on request."
+        if self._signal:
+            return f"Its supervisor got {self._signal}."
+        if self._attached and select.select([sys.stdin], [], [], 0)[0]:
+            return "The command that started it was killed. With --detach, a job outlives that."
+        return None
+
+    def _failure_of(self, rank: Rank) -> Outcome:
+        assert rank.exit
+        code, node = rank.exit["code"], rank.number // self._job.processes_per_node
+        how = f"exit code {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
+        who = f"Rank {rank.number} on node {node} failed first"
+        failure = Failure(
+            rank=rank.number,
+            node=node,
+            exit_code=code,
+            log=rank.log.relative_to(self._folder.path).as_posix(),
+            log_tail=rank.log_tail(),
+        )
+        who = who if self._job.distribution else "The command failed"
+        return Outcome(Status.FAILED, f"{who}, with {how}.", failure)
+
+
+def main() -> None:
+    folder = JobFolder(Path(sys.argv[1]))
+    try:
+        outcome = Supervisor(folder, attached="--attached" in sys.argv[2:]).run()
+    except Exception as error:  # a full disk, say: the record must still get its end
+        traceback.print_exc()
+        summary = str(error).partition("\n")[0]
+        outcome = Outcome(
+            Status.FAILED, f"It couldn't run: {summary}. See {folder.supervisor_log}."
+        )
+    finish(folder, *outcome)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Everything that is decided before a job runs. Both back ends execute the same plan."""

@@ -1,0 +1,64 @@
+"""Keep the counts that follow from the number of nodes in step with it.
+
+A job that starts a launcher on each node tells it the size of the job through the inputs
+`num_machines` and `num_processes`.
+"""
+
+from jobs.findings import Findings
+from jobs.spec.job import Job
+from jobs.spec.load import LoadedJob
+
+MACHINES, PROCESSES = "num_machines", "num_processes"
+
+
+def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings) -> Job:
+    job, document = loaded.job, loaded.document
+    nodes_changed = document.place("resources", "instance_count").overridden
+
+    def follows(*path: str) -> bool:
+        return nodes_changed and not document.place(*path).overridden
+
+    distribution = job.distribution
+    if distribution and distribution.worker_count and follows("distribution", "worker_count"):
+        job = job.replace(distribution=distribution.replace(worker_count=job.nodes))
+
+    machines, processes = _count(job, MACHINES), _count(job, PROCESSES)
+    if machines is None:
+        return job
+    if machines != job.nodes and not follows("inputs", MACHINES):
+        findings.refuse(
+            document.where("inputs", MACHINES),
+            f"inputs.{MACHINES} is {machines}, but the job has {job.nodes} nodes. "
+            "Set the count with --nodes, which changes both.",
+        )
+        return job
+    inputs = job.inputs | {MACHINES: str(job.nodes)}
+    if processes is None:
+        return job.replace(inputs=inputs)
+
+    if not document.place("inputs", PROCESSES).overridden:
+        if job.processes_per_node > 1:
+            processes = job.nodes * job.processes_per_node
+        elif loaded.builtin:
+            processes = job.nodes * max(1, gpus_per_node)
+        elif nodes_changed and machines:
+            processes = job.nodes * max(1, processes // machines)
+    if processes < job.nodes or processes % job.nodes:
+        findings.refuse(
+            document.where("inputs", PROCESSES),
+            f"inputs.{PROCESSES} is {processes}, which {job.nodes} nodes can't share evenly. "
+            f"It counts the processes of all nodes, so make it a multiple of {job.nodes}.",
+        )
+    return job.replace(inputs=inputs | {PROCESSES: str(processes)})
+
+
+def world_size(job: Job) -> int:
+    """All the job's processes, with those that a launcher starts."""
+    launched = _count(job, PROCESSES) if _count(job, MACHINES) else None
+    return max(job.nodes * job.processes_per_node, launched or 0)
+
+
+def _count(job: Job, name: str) -> int | None:
+    text = job.inputs.get(name)
+    is_count = isinstance(text, str) and text.removeprefix("-").isdecimal() and len(text) < 20
+    return int(str(text)) if is_count else None

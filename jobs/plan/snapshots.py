@@ -1,0 +1,93 @@
+"""Version files by their content, and keep a copy of each version."""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from jobs import settings
+from jobs.plan.tree import Tree
+
+VERSION_LENGTH = 20
+# Past these, reading a data folder would hold up the start of a job.
+MAX_VERSIONED_BYTES = 2 * 10**9
+MAX_VERSIONED_FILES = 100_000
+
+
+def version_of(value: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:VERSION_LENGTH]
+
+
+def tree_version(tree: Tree) -> str:
+    """From the relative paths, the bytes and the executable bits; never from times or location."""
+    return version_of({name: [_digest(file), _is_executable(file)] for name, file in tree.items()})
+
+
+def data_version(path: Path) -> str | None:
+    """That of a local input, or None if it is too large or can't be read through."""
+    try:
+        tree = _all_files(path) if path.is_dir() else {path.name: path}
+        if len(tree) > MAX_VERSIONED_FILES or not all(file.is_file() for file in tree.values()):
+            return None
+        if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
+            return None
+        return tree_version(tree)
+    except OSError:
+        return None
+
+
+def stage(tree: Tree, home: Path) -> Path:
+    """A copy of the files, in a folder that is named by their version."""
+    snapshots = settings.home_folder(home, "snapshots")
+    if is_intact(known := snapshots / tree_version(tree)):
+        return known
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=snapshots) as scratch:
+        copy = Path(scratch, "copy")
+        copy.mkdir()
+        for name, file in tree.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy / name)
+            (copy / name).chmod(0o755 if _is_executable(file) else 0o644)
+        # The copy names itself, as a file may have been edited since it was first read.
+        target = snapshots / tree_version({name: copy / name for name in tree})
+        with FileLock(snapshots / ".lock"):
+            if not is_intact(target):
+                shutil.rmtree(target, ignore_errors=True)
+                copy.rename(target)
+    return target
+
+
+def is_intact(snapshot: Path) -> bool:
+    """Whether a staged snapshot is there, and still holds what its name says."""
+    return snapshot.is_dir() and tree_version(_all_files(snapshot)) == snapshot.name
+
+
+def _all_files(root: Path) -> Tree:
+    """Stops just past MAX_VERSIONED_FILES."""
+    tree: Tree = {}
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or len(tree) > MAX_VERSIONED_FILES:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name != ".amlstack")
+        prefix = Path(folder).relative_to(root)
+        tree.update({(prefix / name).as_posix(): Path(folder, name) for name in names})
+    return tree
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)

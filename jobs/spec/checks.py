@@ -1,0 +1,87 @@
+"""Mistakes that span several keys of a job."""
+
+from jobs.findings import Findings, nearest, suggest
+from jobs.spec import expressions
+from jobs.spec.document import Document
+from jobs.spec.job import Job, is_remote
+
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
+
+
+def check_job(job: Job, document: Document, findings: Findings) -> None:
+    _check_expressions(job, document, findings)
+    _check_overridden_inputs(job, document, findings)
+    _check_variables(job, document, findings)
+    if job.nodes > 1 and job.distribution is None:
+        findings.refuse(
+            document.where("resources", "instance_count"),
+            f"The job asks for {job.nodes} nodes but has no distribution, so all but one would "
+            "sit idle. Add `distribution: {type: pytorch}`, or use one node.",
+        )
+    for key, output in job.outputs.items():
+        if output.path and not is_remote(output.path):
+            findings.warn(
+                document.where("outputs", key, "path"),
+                f"Output '{key}' has a local path, which a cluster can't write to. "
+                "Remove it, and fetch the output with `amlstack download`.",
+            )
+
+
+def _check_expressions(job: Job, document: Document, findings: Findings) -> None:
+    for piece in expressions.malformed(job.command):
+        findings.refuse(
+            document.where_in_text(("command",), piece),
+            f"'{piece}' is no complete expression. Write ${{{{inputs.NAME}}}}, "
+            "${{outputs.NAME}} or $[[--flag ${{inputs.NAME}}]].",
+        )
+    required = expressions.slots(expressions.resolve_optional(job.command, ()))
+    declared = {"inputs": list(job.inputs), "outputs": list(job.outputs)}
+    for slot in expressions.slots(job.command):
+        where = document.where_in_text(("command",), f"{slot.section}.{slot.name}")
+        optional = slot not in required and slot.section == "inputs"
+        if slot.section not in declared:
+            remedy = suggest(slot.section, declared, "A command can use inputs and outputs.")
+            findings.refuse(where, f"{slot} means nothing in a command job. {remedy}")
+        elif slot.name not in declared[slot.section]:
+            remedy = suggest(slot.name, declared[slot.section], f"Add it under {slot.section}.")
+            if not optional:
+                findings.refuse(where, f"The command uses {slot}, which isn't declared. {remedy}")
+            elif nearest(slot.name, _unused_inputs(job)):
+                findings.warn(where, f"{slot} isn't declared, so its piece is left out. {remedy}")
+        elif slot.section == "inputs" and job.inputs[slot.name] is None and not optional:
+            findings.refuse(
+                document.where("inputs", slot.name),
+                f"Input '{slot.name}' has no value. Give it one (the word null needs quotes), "
+                "or wrap its part of the command in $[[...]].",
+            )
+
+
+def _unused_inputs(job: Job) -> list[str]:
+    used = {slot.name for slot in expressions.slots(job.command) if slot.section == "inputs"}
+    return [name for name in job.inputs if name not in used]
+
+
+def _check_overridden_inputs(job: Job, document: Document, findings: Findings) -> None:
+    """A misspelt `--set inputs.X` would otherwise train with the old value and say nothing."""
+    used = [slot.name for slot in expressions.slots(job.command) if slot.section == "inputs"]
+    for name in _unused_inputs(job):
+        place = document.place("inputs", name)
+        if place.overridden:
+            message = f"The command doesn't use an input '{name}'."
+            if match := nearest(name, used):
+                findings.refuse(place.label, f"{message} Did you mean '{match}'?")
+            else:
+                findings.warn(place.label, f"{message} It uses: {', '.join(used) or 'none'}.")
+
+
+def _check_variables(job: Job, document: Document, findings: Findings) -> None:
+    for name, value in job.environment_variables.items():
+        where = document.where("environment_variables", name)
+        if job.distribution and job.distribution.type == "pytorch" and name in _RANK_VARIABLES:
+            findings.warn(where, f"The distribution sets {name} for each process. Remove it here.")
+        if expressions.slots(value):
+            findings.warn(
+                where,
+                f"Expressions are filled in only in the command, so {name} gets this one as text. "
+                f"Start the command with `export {name}=...;` instead.",
+            )

@@ -1,0 +1,134 @@
+"""Hold a document to the keys that Azure ML knows, without importing its SDK."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jobs.findings import Findings, nearest
+from jobs.spec.document import Document, KeyPath, Unquoted, dotted
+
+TABLE_FILE = Path(__file__).with_suffix(".json")
+
+# The forms that a value may take: fixed `keys`, a mapping of `values`, a list of `items`, `text`,
+# a `typed` number or boolean, or `any`. A `read_only` key is one that only the service writes.
+Shape = dict[str, Any]
+_FORMS = {"keys": "a mapping", "values": "a mapping", "items": "a list"}
+_FORMS |= {"text": "a single value", "typed": "a single value"}
+_COMPONENT_KEYS = ("optional", "default")
+
+
+@functools.cache
+def _table() -> dict[str, Shape]:
+    table: dict[str, Shape] = json.loads(TABLE_FILE.read_bytes())
+    return table
+
+
+def shape_at(path: KeyPath) -> Shape | None:
+    shape: Shape | None = _table()["command"]
+    for key in path:
+        shape = shape and _child(shape, key)
+    return shape
+
+
+def conform(document: Document, findings: Findings) -> None:
+    """Report unknown keys and wrong forms, and leave a document that has neither."""
+    _conform(document, (), _table()["command"], findings)
+
+
+def _child(shape: Shape, key: str | int) -> Shape | None:
+    if "any" in shape:
+        return shape
+    child: Shape | None
+    if isinstance(key, int):
+        child = shape.get("items")
+    else:
+        child = shape.get("values") or shape.get("keys", {}).get(key)
+    return child
+
+
+def _conform(document: Document, path: KeyPath, shape: Shape, findings: Findings) -> Any:
+    value = document.get(*path)
+    form = _FORMS[{"dict": "keys", "list": "items"}.get(type(value).__name__, "text")]
+    allowed = sorted({_FORMS[name] for name in shape if name in _FORMS})
+    if value is not None and form not in allowed and "any" not in shape:
+        remedy = "Quote it if it is text."
+        if "keys" in shape and "text" not in shape:
+            remedy = f"Its keys are {', '.join(_writable(shape))}."
+        elif "values" in shape:
+            remedy = "Write a `name: value` line for each entry."
+        findings.refuse(
+            document.where(*path),
+            f"{dotted(path)} is {form}, but must be {' or '.join(allowed)}. {remedy}",
+        )
+        return None
+    if isinstance(value, list):
+        for index in range(len(value)):
+            value[index] = _conform(document, (*path, index), _child(shape, index) or {}, findings)
+    elif isinstance(value, dict):
+        for key in [key for key in value if _child(shape, key) is None]:
+            _mend_unknown(document, path, key, shape, findings)
+        for key in list(value):
+            child = _child(shape, key) or {}
+            if child.keys() == {"read_only"}:  # as in the output of `az ml job show`
+                del value[key]
+            else:
+                value[key] = _conform(document, (*path, key), child, findings)
+    elif isinstance(value, str):
+        return _as_typed(value) if "text" not in shape and _may_be_typed(path) else str(value)
+    return value
+
+
+def _may_be_typed(path: KeyPath) -> bool:
+    return path[0] != "environment_variables"
+
+
+def _as_typed(text: str) -> str | int | float | bool:
+    """A number or a boolean, where the text comes back unchanged when that is written out."""
+    if isinstance(text, Unquoted):
+        if text.lower() in ("true", "false"):
+            return text.lower() == "true"
+        for kind in (int, float):
+            with contextlib.suppress(ValueError):
+                if repr(number := kind(text)) == text and text[-1].isdigit():
+                    return number
+    return str(text)
+
+
+def _writable(shape: Shape) -> list[str]:
+    keys = shape.get("keys", {})
+    return [
+        key for key, child in keys.items() if child.keys() != {"read_only"} and key != "$schema"
+    ]
+
+
+def _homes(key: str, shape: Shape, path: KeyPath = ()) -> Iterator[KeyPath]:
+    if key in _writable(shape):
+        yield (*path, key)
+    for name, child in shape.get("keys", {}).items():
+        yield from _homes(key, child, (*path, name))
+
+
+def _mend_unknown(
+    document: Document, path: KeyPath, key: str, shape: Shape, findings: Findings
+) -> None:
+    """Report the key, then rename or drop it, so that one slip makes one finding."""
+    mapping, where = document.get(*path), document.where(*path, key)
+    homes = list(_homes(key, _table()["command"])) if len(path) <= 1 else []
+    match = None if len(homes) == 1 else nearest(key, _writable(shape))
+    if match:
+        remedy = f"Did you mean '{match}'?"
+    elif len(homes) == 1:
+        parent = f"under {dotted(homes[0][:-1])}" if homes[0][:-1] else "at the top level"
+        remedy = f"It belongs {parent}."
+    elif path[:1] == ("inputs",) and key in _COMPONENT_KEYS:
+        remedy = "Only components have it. In a job, give the value, or omit it and use $[[...]]."
+    else:
+        remedy = f"The keys here are {', '.join(_writable(shape))}."
+    findings.refuse(where, f"Unknown key '{dotted((*path, key))}'. {remedy}")
+    if match and match not in mapping:
+        document.rename(path, key, match)
+    else:
+        del mapping[key]

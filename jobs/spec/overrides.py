@@ -1,0 +1,69 @@
+"""`--set KEY=VALUE`, spelt as in `az ml`."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jobs.findings import Findings, RefusedError, refusal
+from jobs.spec.document import Document, KeyPath, Place, Unquoted, dotted
+from jobs.spec.known_keys import shape_at
+from jobs.spec.yaml_reader import MAX_DEPTH, NULLS, read_value
+
+# The names in these may have dots of their own.
+_FREE_FORM = ("environment_variables", "properties", "tags")
+_SEGMENT = re.compile(r"([^.\[\]]+)((?:\[\d{1,6}\])*)")
+
+
+def parse_override(pair: str) -> tuple[KeyPath, str]:
+    key, equals, text = pair.partition("=")
+    if not equals:
+        raise refusal("--set", f"'{pair}' has no value. Write KEY=VALUE, as in inputs.epochs=3.")
+    section, _, rest = key.strip().partition(".")
+    if section in _FREE_FORM and rest:
+        return (section, rest), text
+    path: list[str | int] = []
+    for segment in key.strip().split("."):
+        if not (match := _SEGMENT.fullmatch(segment)):
+            raise refusal("--set", f"'{key}' is no key. Join names with dots, as in inputs.epochs.")
+        path += [match[1], *map(int, re.findall(r"\d+", match[2]))]
+    if len(path) > MAX_DEPTH:
+        raise refusal("--set", f"A key is nested over {MAX_DEPTH} levels deep. Check it.")
+    return tuple(path), text
+
+
+def apply_overrides(document: Document, pairs: Iterable[str], findings: Findings) -> None:
+    for pair in pairs:
+        try:
+            _apply(document, *parse_override(pair), findings)
+        except RefusedError as refused:
+            findings.extend(refused.findings)
+
+
+def _apply(document: Document, path: KeyPath, text: str, findings: Findings) -> None:
+    label = f"--set {dotted(path)}"
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise refusal(label, "The value isn't UTF-8. Check the terminal's encoding.") from None
+    for depth, key in enumerate(path):
+        parent = document.get(*path[:depth])
+        if isinstance(key, int) and not (isinstance(parent, list) and key < len(parent)):
+            raise refusal(label, f"{dotted(path[:depth])} has no item {key}. Set the whole list.")
+    if path[0] == "inputs" and len(path) == 2 and document.get(*path, "path") and text not in NULLS:
+        path = (*path, "path")  # as a literal, the data would never be mounted
+    document.put(path, _value(path, text, label, findings), Place(label, Path.cwd(), True))
+
+
+def _value(path: KeyPath, text: str, label: str, findings: Findings) -> Any:
+    if text and text in NULLS:
+        return None
+    shape = shape_at(path) or {}
+    is_literal = path[0] == "inputs" and len(path) == 2
+    if (
+        text.startswith(("{", "["))
+        and shape.keys() & {"keys", "values", "items"}
+        and not is_literal
+    ):
+        return read_value(text, label, findings)
+    return Unquoted(text)

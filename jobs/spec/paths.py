@@ -1,0 +1,70 @@
+"""Find the local files that a job names."""
+
+import os
+from pathlib import Path
+
+from jobs.findings import Findings, suggest
+from jobs.spec.document import Document, KeyPath, dotted
+from jobs.spec.job import Environment, Job, is_remote
+
+
+def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Path | None:
+    """The absolute path, or None and a finding."""
+    place = document.place(*at)
+    text = text.removeprefix("file://").removeprefix("file:")
+    # A path typed in a shell starts from there, or else from the file's folder as in `az ml`.
+    folders = [place.folder, *([document.place().folder] if place.overridden else [])]
+    spellings = [text, text.replace("\\", "/")]  # the second, for a file written on Windows
+    # os.path's functions, because Path's raise on an unknown user or a name that is too long.
+    candidates = [
+        folder / os.path.expanduser(spelling)  # noqa: PTH111
+        for folder in folders
+        for spelling in spellings
+    ]
+    for candidate in candidates:
+        if os.path.exists(candidate):  # noqa: PTH110
+            return candidate.resolve()
+    missing = Path(os.path.normpath(candidates[1]))
+    try:
+        neighbours = [path.name for path in missing.parent.iterdir()]
+    except OSError:
+        neighbours = []
+    base = "the current folder" if place.overridden else "the file that names it"
+    remedy = suggest(missing.name, neighbours, f"A relative path starts from {base}.")
+    findings.refuse(place.label, f"{dotted(at)} names {missing}, which doesn't exist. {remedy}")
+    return None
+
+
+def resolve_paths(job: Job, document: Document, findings: Findings) -> Job:
+    """The job with each local path made absolute, and of the kind that its key wants."""
+
+    def resolve(at: KeyPath, text: str, wanted: str | None, remedy: str = "") -> str:
+        if is_remote(text) or not (path := locate(document, at, text, findings)):
+            return text
+        found = "folder" if path.is_dir() else "file"
+        if wanted and found != wanted:
+            findings.refuse(
+                document.where(*at),
+                f"{dotted(at)} names the {found} {path}. Give a {wanted}{remedy}.",
+            )
+        return str(path)
+
+    inputs = dict(job.inputs)
+    for key, data in job.data_inputs.items():
+        wanted = {"uri_file": "file", "uri_folder": "folder"}.get(data.type or "uri_folder")
+        remedy = f", or set `type: uri_{'folder' if wanted == 'file' else 'file'}`"
+        inputs[key] = data.replace(path=resolve(("inputs", key, "path"), data.path, wanted, remedy))
+
+    environment = job.environment
+    if isinstance(environment, Environment) and environment.build:
+        at, build = ("environment", "build"), environment.build
+        context = resolve((*at, "path"), build.path, "folder")
+        if Path(context).is_absolute() and os.path.isdir(context):  # noqa: PTH112
+            resolve((*at, "dockerfile_path"), f"{context}/{build.dockerfile_path}", "file")
+        environment = environment.replace(build=build.replace(path=context))
+    elif isinstance(environment, Environment) and isinstance(environment.conda_file, str):
+        conda_file = resolve(("environment", "conda_file"), environment.conda_file, "file")
+        environment = environment.replace(conda_file=conda_file)
+
+    code = job.code and resolve(("code",), job.code, None)
+    return job.replace(code=code, environment=environment, inputs=inputs)

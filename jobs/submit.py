@@ -1,0 +1,8 @@
+"""`python -m jobs.submit` is `amlstack submit`."""
+
+import sys
+
+from jobs.cli.main import run
+
+if __name__ == "__main__":
+    run(["submit", *sys.argv[1:]])
