@@ -145,7 +145,7 @@ def main() -> None:
         outcome = Supervisor(folder, attached="--attached" in sys.argv[2:]).run()
     except Exception as error:  # a full disk, say: the record must still get its end
         traceback.print_exc()
-        summary = str(error).partition("\n")[0]
+        summary = str(error).partition("\n")[0].rstrip(".")
         outcome = Outcome(
             Status.FAILED, f"It couldn't run: {summary}. See {folder.supervisor_log}."
         )

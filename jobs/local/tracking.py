@@ -5,17 +5,20 @@ import math
 import os
 import tempfile
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+from urllib.parse import quote, unquote, urlparse
 
 from filelock import FileLock
 
 from jobs import settings
 from jobs.backend import Status
+from jobs.findings import refusal
 from jobs.spec.job import Job
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read on import
 
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import DatabaseError
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
@@ -24,8 +27,10 @@ _RUN_STATUS = {Status.COMPLETED: "FINISHED", Status.FAILED: "FAILED", Status.CAN
 
 
 def database_uri(database: Path) -> str:
-    # SQLAlchemy ends the path at a ? and decodes what follows a %.
-    return "sqlite:///" + str(database).replace("%", "%25").replace("?", "%3F")
+    path = str(database)
+    # SQLAlchemy ends the path at a ? and decodes what follows a %. MLflow makes the path's folder
+    # without decoding it, so the slashes are encoded too.
+    return "sqlite:///" + (quote(path, safe="") if "%" in path or "?" in path else path)
 
 
 class Tracker:
@@ -40,7 +45,13 @@ class Tracker:
                     MlflowClient(database_uri(Path(scratch, "new.db"))).search_experiments()
                     Path(scratch, "new.db").rename(database)
         self.uri = database_uri(database)
-        self._client = MlflowClient(self.uri)
+        try:
+            self._client = MlflowClient(self.uri)
+        except (DatabaseError, MlflowException) as error:
+            cause = str(error).partition("\n")[0]
+            raise refusal(
+                str(database), f"MLflow can't open this: {cause}. Move it aside to start a new one."
+            ) from error
 
     def start_run(self, name: str, job: Job, tags: dict[str, str]) -> dict[str, str]:
         """Returns the variables that hand the run to the job."""

@@ -9,7 +9,7 @@ import re
 from jobs.findings import Findings
 from jobs.plan.shell import MARK, Quoting, quoting_at_marks
 from jobs.spec import expressions
-from jobs.spec.document import Document
+from jobs.spec.document import NULLS, Document
 from jobs.spec.job import DataInput, Job, is_remote
 
 _SHELL_SYNTAX = re.compile(r"[^\w @%+=:,./^\-\u00a0-\U0010ffff]")
@@ -23,7 +23,8 @@ _UNSAFE_PLACES = {
 def secure_command(job: Job, document: Document, findings: Findings) -> Job:
     """The job with its optional pieces decided, and its unset inputs gone."""
     inputs = {name: value for name, value in job.inputs.items() if value is not None}
-    command = expressions.resolve_optional(job.command, {k for k, v in inputs.items() if v != ""})
+    with_values = {name for name, value in inputs.items() if value not in NULLS}
+    command = expressions.resolve_optional(job.command, with_values)
     quotings = iter(quoting_at_marks(expressions.substitute(command, lambda _: MARK)))
     variables: dict[str, str] = {}
 
@@ -66,7 +67,7 @@ def _through_variables(name: str, text: str, quoting: Quoting, variables: dict[s
     # Unquoted, a variable splits at spaces as a plain value does, but also at line breaks, and
     # expands wildcards. Where that would change the text, each word gets a quoted variable.
     changed_unquoted = _WILDCARD.search(text) or re.search(r"[\t\n]", text)
-    if quoting is Quoting.NONE and changed_unquoted and len(words) > 1:
+    if quoting is Quoting.NONE and changed_unquoted and " " in text:
         parts = {f"AMLSTACK_WORD_{number}_{name}": word for number, word in enumerate(words, 1)}
         variables.update(parts)
         return " ".join(f'"${{{part}}}"' for part in parts)

@@ -51,8 +51,8 @@ def _check_expressions(job: Job, document: Document, findings: Findings) -> None
         elif slot.section == "inputs" and job.inputs[slot.name] is None and not optional:
             findings.refuse(
                 document.where("inputs", slot.name),
-                f"Input '{slot.name}' has no value. Give it one (the word null needs quotes), "
-                "or wrap its part of the command in $[[...]].",
+                f"Input '{slot.name}' has no value. "
+                "Give it one, or wrap its part of the command in $[[...]].",
             )
 
 

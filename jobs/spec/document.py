@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 KeyPath = tuple[str | int, ...]
+NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Unquoted(str):

@@ -183,7 +183,7 @@ class Job(Part):
     code: PathText | None = None
     environment: EnvironmentOrName
     environment_variables: dict[
-        VariableName, Annotated[str, BeforeValidator(lambda v: v or "")]
+        VariableName, Annotated[str, BeforeValidator(lambda v: "" if v is None else v)]
     ] = {}
     inputs: dict[Key, Input] = {}  # a literal is its text as typed, or None while it is unset
     outputs: dict[Key, Annotated[Output, BeforeValidator(lambda v: v or {})]] = {}

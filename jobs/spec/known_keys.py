@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jobs.findings import Findings, nearest
-from jobs.spec.document import Document, KeyPath, Unquoted, dotted
+from jobs.spec.document import NULLS, Document, KeyPath, Unquoted, dotted
+from jobs.spec.validation import STAND_INS
 
 TABLE_FILE = Path(__file__).with_suffix(".json")
 
@@ -51,19 +52,23 @@ def _child(shape: Shape, key: str | int) -> Shape | None:
 
 def _conform(document: Document, path: KeyPath, shape: Shape, findings: Findings) -> Any:
     value = document.get(*path)
+    # The job's own program gets these, so they stay as typed whatever they look like.
+    verbatim = len(path) == 2 and path[0] in ("inputs", "environment_variables")
+    if value is None or (isinstance(value, Unquoted) and value in NULLS and not verbatim):
+        return None
     form = _FORMS[{"dict": "keys", "list": "items"}.get(type(value).__name__, "text")]
     allowed = sorted({_FORMS[name] for name in shape if name in _FORMS})
-    if value is not None and form not in allowed and "any" not in shape:
+    if form not in allowed and "any" not in shape:
         remedy = "Quote it if it is text."
-        if "keys" in shape and "text" not in shape:
-            remedy = f"Its keys are {', '.join(_writable(shape))}."
-        elif "values" in shape:
+        if "values" in shape:
             remedy = "Write a `name: value` line for each entry."
+        elif "keys" in shape and "text" not in shape:
+            remedy = f"Its keys are {', '.join(_writable(shape))}."
         findings.refuse(
             document.where(*path),
             f"{dotted(path)} is {form}, but must be {' or '.join(allowed)}. {remedy}",
         )
-        return None
+        return STAND_INS.get(dotted(path))
     if isinstance(value, list):
         for index in range(len(value)):
             value[index] = _conform(document, (*path, index), _child(shape, index) or {}, findings)
@@ -77,12 +82,8 @@ def _conform(document: Document, path: KeyPath, shape: Shape, findings: Findings
             else:
                 value[key] = _conform(document, (*path, key), child, findings)
     elif isinstance(value, str):
-        return _as_typed(value) if "text" not in shape and _may_be_typed(path) else str(value)
+        return str(value) if verbatim or "text" in shape else _as_typed(value)
     return value
-
-
-def _may_be_typed(path: KeyPath) -> bool:
-    return path[0] != "environment_variables"
 
 
 def _as_typed(text: str) -> str | int | float | bool:

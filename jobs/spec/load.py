@@ -11,7 +11,7 @@ from jobs.spec.job import Job
 from jobs.spec.known_keys import conform
 from jobs.spec.overrides import apply_overrides
 from jobs.spec.paths import locate, resolve_paths
-from jobs.spec.validation import validate
+from jobs.spec.validation import STAND_INS, validate
 from jobs.spec.yaml_reader import read_document
 
 BUILTIN_FOLDER = Path(__file__).resolve().parents[1] / "builtin"
@@ -89,7 +89,7 @@ def _include_environment(document: Document, findings: Findings) -> None:
     if not (isinstance(reference, str) and reference.startswith("file:")):
         return
     if not (file := locate(document, ("environment",), reference, findings)):
-        document.data["environment"] = {"image": "none"}  # already reported
+        document.data["environment"] = STAND_INS["environment"]
         return
     included = read_document(file, findings)
     document.data["environment"] = included.data

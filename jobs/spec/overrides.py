@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jobs.findings import Findings, RefusedError, refusal
-from jobs.spec.document import Document, KeyPath, Place, Unquoted, dotted
+from jobs.spec.document import NULLS, Document, KeyPath, Place, Unquoted, dotted
 from jobs.spec.known_keys import shape_at
-from jobs.spec.yaml_reader import MAX_DEPTH, NULLS, read_value
+from jobs.spec.yaml_reader import MAX_DEPTH, read_value
 
 # The names in these may have dots of their own.
 _FREE_FORM = ("environment_variables", "properties", "tags")
@@ -56,8 +56,6 @@ def _apply(document: Document, path: KeyPath, text: str, findings: Findings) -> 
 
 
 def _value(path: KeyPath, text: str, label: str, findings: Findings) -> Any:
-    if text and text in NULLS:
-        return None
     shape = shape_at(path) or {}
     is_literal = path[0] == "inputs" and len(path) == 2
     if (

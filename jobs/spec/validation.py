@@ -12,7 +12,7 @@ from jobs.spec.document import Document, KeyPath, dotted
 from jobs.spec.job import Job
 
 # What stands in for a broken key, so that the checks which need a whole job can go on.
-_STAND_INS: dict[str, Any] = {
+STAND_INS: dict[str, Any] = {
     "command": "true",
     "environment": {"image": "none"},
     "distribution": {"type": "pytorch"},
@@ -39,7 +39,7 @@ def validate(document: Document, findings: Findings) -> Job:
     try:
         return Job.model_validate(data)
     except ValidationError:  # one mistake hid another
-        return Job.model_validate(_STAND_INS)
+        return Job.model_validate(STAND_INS)
 
 
 def _path(error: ErrorDetails) -> KeyPath:
@@ -48,8 +48,8 @@ def _path(error: ErrorDetails) -> KeyPath:
 
 def _patch(data: dict[str, Any], path: KeyPath) -> None:
     section = str(path[0])
-    if section in _STAND_INS:
-        data[section] = _STAND_INS[section]
+    if section in STAND_INS:
+        data[section] = STAND_INS[section]
     elif len(path) == 1:
         data.pop(section, None)
     elif section in ("inputs", "outputs") and re.fullmatch(r"[a-zA-Z_]\w*", str(path[1]), re.ASCII):

@@ -21,7 +21,6 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 10_000
 MAX_EXPANDED_CHARACTERS = 4 * MAX_BYTES
-NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _ODD_INDENT = re.compile("^ *[\t\u00a0\u2000-\u200b\u3000]")
 
@@ -154,7 +153,7 @@ class _Reader:
             raise self._refusal(line, "This value has an escape that is no character. Remove it.")
         if event.style or str(event.tag).endswith(":str"):
             return text
-        return None if text in NULLS else Unquoted(text)
+        return Unquoted(text) if text else None
 
     def _children(self, depth: int) -> Iterator[_Node]:
         while not isinstance(event := next(self._events), events.CollectionEndEvent):

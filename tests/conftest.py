@@ -1,0 +1,88 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.guard import loopback_guard
+from tests.project import Project
+
+loopback_guard.install()
+os.environ.update(
+    PYTHONPATH=str(Path(loopback_guard.__file__).parent),
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_OFFLINE="1",
+    GIT_CONFIG_GLOBAL=os.devnull,
+    CUDA_VISIBLE_DEVICES="",
+)
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[
+        hypothesis.HealthCheck.function_scoped_fixture,
+        hypothesis.HealthCheck.too_slow,
+    ],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("AMLSTACK_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may skip here. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def conformance_dir():
+    folder = os.environ.get("AMLSTACK_CONFORMANCE_DIR")
+    if not folder:
+        pytest.skip("AMLSTACK_CONFORMANCE_DIR doesn't name Microsoft's examples and schemas")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def git():
+    if not shutil.which("git"):
+        pytest.skip("git isn't installed")
+
+    def run(*args):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        return subprocess.run(["git", *identity, *args], check=True, capture_output=True).stdout
+
+    return run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty current folder, with a name that needs care."""
+    folder = tmp_path / "my prøject"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.delenv("AMLSTACK_HOME", raising=False)
+    project = Project(folder)
+    yield project
+    project.end_processes()
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow_database(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    make = "import sys, pathlib, jobs.local.tracking as t; t.Tracker(pathlib.Path(sys.argv[1]))"
+    subprocess.run([sys.executable, "-c", make, home], check=True)
+    return home / "mlflow" / "mlflow.db"
+
+
+@pytest.fixture
+def local(project, empty_mlflow_database):
+    """A project for running jobs, spared the seconds that making MLflow's database takes."""
+    (project.home / "mlflow").mkdir(parents=True)
+    shutil.copy(empty_mlflow_database, project.home / "mlflow")
+    return project

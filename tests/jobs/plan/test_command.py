@@ -1,0 +1,111 @@
+"""Field report 14, against a real shell: values arrive as text, and optional pieces vanish."""
+
+import os
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobs.spec import expressions
+
+SHOW = r"printf '%s\0'"
+NASTY = [
+    "$(touch ran)",
+    "`touch ran`",
+    "a;touch${IFS}ran",
+    "a && touch ran",
+    "a\ntouch ran",
+    '"; touch ran; "',
+    "'; touch ran; '",
+    ">ran",
+    "*",
+    "* ?",
+    "~",
+    "#x",
+    "a\\",
+    "{a,b}",
+    "$HOME",
+    "${{inputs.x}}",
+    "$[[x]]",
+    '{"a": [1, 2]}',
+]
+
+
+def run(project, command, value, shell="/bin/sh"):
+    """Paste the plan's inputs into its command as Azure does, and return what is printed."""
+    project.job("command: ls")
+    job = project.plan(f"command={command}", f"inputs.x={value}").job
+    line = expressions.substitute(job.command, lambda slot: job.inputs[slot.name])
+    done = subprocess.run(
+        [shell, "-c", line], env=os.environ | job.environment_variables, capture_output=True
+    )
+    assert not (project.folder / "ran").exists()
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode().split("\0")[:-1]
+
+
+@pytest.mark.parametrize("value", [*NASTY, "two words", "a touch ran"])
+def test_a_value_is_text_in_each_kind_of_slot(project, value):
+    x = "${{inputs.x}}"
+    assert run(project, f'{SHOW} "<{x}>"', value) == [f"<{value}>"]
+    assert run(project, f"{SHOW} {x}", value) == value.split(" ")
+    assert run(project, f'A={x} sh -c \'printf "%s\\0" "$A"\'', value) == [value]
+    assert run(project, f'''{SHOW} "$(printf %s "{x}")"''', value) == [value]
+    assert run(project, f'# it\'s {x}\n{SHOW} "{x}"', value) == [value]
+    assert run(project, f"cat <<END; {SHOW} ''\nit's {x}\nEND", value) == [f"it's {value}\n"]
+
+
+@settings(max_examples=150)
+@given(
+    st.text(" \t\n\\'\"`$(){}[]*?!#~&|;<>=-aé", min_size=1).filter(lambda text: text.strip(" ")),
+    st.sampled_from(["/bin/sh", "bash"]),
+)
+def test_any_value_arrives_whole(project, value, shell):
+    printed = run(project, SHOW + ' "${{inputs.x}}" ${{inputs.x}}', value, shell)
+    assert printed == [value, *filter(None, value.split(" "))]
+
+
+def test_a_plain_value_is_left_for_azure_to_paste(project):
+    project.job("command: echo '${{inputs.x}}' ${{inputs.x}}\ninputs: {x: 1e-3 größe/a=b}")
+    job = project.plan().job
+    assert (job.command, job.environment_variables) == ("echo '${{inputs.x}}' ${{inputs.x}}", {})
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("echo '${{inputs.x}}'", "single quotes"),
+        ('echo "a" \'b "${{inputs.x}}"\'', "single quotes"),
+        ("echo $'${{inputs.x}}'", "single quotes"),
+        ("echo \\${{inputs.x}}", "escaped"),
+        ("cat <<'END'\n${{inputs.x}}\nEND", "single quotes"),
+        ('bash -c "echo a; echo ${{inputs.x}}"', "read as code"),
+        ('cd .; /bin/sh -e -c "echo $(echo ${{inputs.x}})"', "read as code"),
+        ("eval echo ${{inputs.x}}", "read as code"),
+        ("echo $((1 + ${{inputs.x}}))", "read as code"),
+    ],
+)
+def test_a_value_with_shell_syntax_is_refused_where_it_cannot_stay_text(project, command, reason):
+    project.job("command: ls")
+    assert project.findings(f"command={command}", "inputs.x=3") == []
+    (finding,) = project.findings(f"command={command}", "inputs.x=$(touch ran)")
+    assert finding.startswith("--set inputs.x: error: ")
+    assert reason in finding
+
+
+@pytest.mark.parametrize(
+    ("overrides", "command"),
+    [
+        ([], "run  end"),
+        (["inputs.a=", "inputs.b=2"], "run  end"),
+        (["inputs.a=null", "inputs.b=2"], "run  end"),
+        (["inputs.a=1"], "run  end"),
+        (["inputs.a=1", "inputs.b=2"], "run --range [${{inputs.a}} ${{inputs.b}}] end"),
+    ],
+)
+def test_an_optional_piece_needs_all_its_inputs(project, overrides, command):
+    project.job("command: run $[[--range [${{inputs.a}} ${{inputs.b}}]]] end\ninputs: {a: }")
+    job = project.plan(*overrides).job
+    assert job.command == command
+    assert None not in job.inputs.values()

@@ -1,0 +1,191 @@
+"""Each mistake gets one line with its place and its remedy."""
+
+import pytest
+
+from jobs.spec import yaml_reader
+
+
+def test_report_13_a_misspelt_key_gets_one_line(project):
+    project.job("command: ls\ndistribution: {type: pytorch}\nresources:\n  instance_cout: 2")
+    result = project.cli("check", "job.yml", status=2)
+    assert result.stderr == (
+        "job.yml:4: error: Unknown key 'resources.instance_cout'. Did you mean 'instance_count'?\n"
+    )
+
+
+def test_all_mistakes_come_at_once(project):
+    project.job("""
+        command: >-
+          python train.py
+          --lr ${{inputs.lr}}
+          --epochs ${{inputs.epoch}}
+        code: nowhere
+        inputs:
+          lr: 0.1
+          epochs: 3
+          lr: 0.2
+        resources:
+          instance_count: 4
+        limits:
+          timeout: 0
+        experiment: one
+    """)
+    found = {finding.split(":")[1]: finding for finding in project.findings()}
+    assert sorted(found, key=int) == ["4", "5", "9", "11", "13", "14"]
+    assert "isn't declared. Did you mean 'epochs'?" in found["4"]
+    assert "nowhere, which doesn't exist" in found["5"]
+    assert "'lr' is given twice, here and on line 7" in found["9"]
+    assert "4 nodes but has no distribution" in found["11"]
+    assert "limits.timeout is 0. Make it 1 or more" in found["13"]
+    assert "Did you mean 'experiment_name'?" in found["14"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("resources: {instance_count: 0}", "is 0. Make it 1 or more"),
+        ("resources: {instance_count: -2}", "is -2. Make it 1 or more"),
+        ("resources: {instance_count: two}", "Give a whole number"),
+        ("resources: {instance_count: 1.5}", "Give a whole number"),
+        ("resources: {instance_count: true}", "Give a whole number"),
+        ("resources: {shm_size: 8GB}", "as in 8g"),
+        ("resources: 2", "must be a mapping. Its keys are"),
+        ("instance_count: 2", "It belongs under resources"),
+        ("Name: x", "Did you mean 'name'?"),
+        ("limits: {timeout: 2h}", "whole number of seconds"),
+        ("distribution: pytorch", "must be a mapping"),
+        ("distribution: {type: pytoch}", "Did you mean 'pytorch'?"),
+        ("distribution: {process_count_per_instance: 2}", "distribution.type is missing"),
+        ("distribution: {type: pytorch, worker_count: 2}", "pytorch takes no worker_count"),
+        ("distribution: {type: mpi, process_count_per_instance: 0}", "Make it 1 or more"),
+        ("inputs: {learning-rate: 1}", "no valid name under inputs"),
+        ("inputs: {sizes: [1, 2]}", "Quote it if it is text"),
+        ("inputs: {d: {type: uri_folder}}", "inputs.d.path is missing"),
+        ("inputs: {d: {path: job.yml}}", "or set `type: uri_file`"),
+        ("inputs: {d: {path: ., type: uri_file}}", "or set `type: uri_folder`"),
+        ("inputs: {d: {path: ., mode: mount}}", "Did you mean 'ro_mount'?"),
+        ("inputs: {d: {path: ., optional: true}}", "Only components have it"),
+        ("inputs: {d: {path: ~nobody-here/x}}", "doesn't exist"),
+        (f"code: {'x' * 5000}", "doesn't exist"),
+        ("outputs: {o: ./out}", "must be a mapping"),
+        ("environment_variables: [A=1]", "a `name: value` line"),
+        ("environment_variables: {A: [1]}", "must be a single value"),
+        ("environment_variables: {A: []}", "must be a single value"),
+        ("environment_variables: {A=B: 1}", "without spaces or ="),
+        ("name: ../up", "Use letters, digits"),
+        ("experiment_name: my run", "Use letters, digits"),
+        (f"tags: {{a: {'x' * 1001}}}", "longer than the 1000"),
+        ("services: {web: {prot: 1}}", "Did you mean 'port'?"),
+        ("type: sweep", "this is a sweep job"),
+        ("type: comand", "Use `type: command`"),
+        ("description: a: b", "isn't valid YAML"),
+        ("description: 'open", "isn't valid YAML"),
+        ('code: "C:\\Users\\me"', "in single quotes"),
+        ("description: *.csv", "Quote it"),
+        ("description: &a [*a]", "No anchor before *a"),
+        ("description: !!python/object:os.system x", "read as a YAML tag"),
+        ('description: "\\0"', "no character"),
+        ("description: \x1b", "control character"),
+        ("tags: {{a}}", "A key must be text"),
+        ("\tname: x", "indented with a tab"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_mistake_on_line_2(project, line, message):
+    project.write("job.yml", f"command: 'ls'\n{line}\nenvironment: {{image: python}}\n".encode())
+    (finding,) = project.findings()
+    assert finding.startswith("job.yml:2: error: ")
+    assert message in finding
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no keys"),
+        (b"- a\n", "holds no keys"),
+        (b"command: ls\n", "environment is missing"),
+        (b"environment: {image: a}\n", "command is missing"),
+        (b"comand: ls\nenvironment: {image: a}\n", "Did you mean 'command'?"),
+        (b"command: [ls]\nenvironment: {image: a}\n", "must be a single value"),
+        (b"command: ls\nenvironment: python:3.11\n", "under `image:`"),
+        (b"command: ls\nenvironment: {image: a, build: {path: .}}\n", "Keep one"),
+        (b"command: ls\nenvironment: {build: {path: .}}\n", "Dockerfile, which doesn't exist"),
+        (b"command: ls\nenvironment: {image: a, conda_file: c.yml}\n", "doesn't exist"),
+        (b"jobs: {a: {command: ls}}\n", "this is a pipeline job"),
+        (b"command: a\n---\ncommand: b\n", "job.yml:3: error: A second document"),
+        (
+            "command: ls\ndescription: café\n".encode("cp1252"),
+            "job.yml:2: error: This line is neither",
+        ),
+    ],
+)
+def test_a_mistake_of_the_whole_file(project, content, message):
+    project.write("job.yml", content)
+    (finding,) = project.findings()
+    assert message in finding
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("echo ${{outputs.model}}", "isn't declared. Add it under outputs"),
+        ("echo ${{input.a}}", "Did you mean 'inputs'?"),
+        ("echo ${{inputs.a}", "no complete expression"),
+        ("echo ${{a}}", "no complete expression"),
+        ("echo $[[--a ${{inputs.a}}", "no complete expression"),
+        ("echo ${{inputs.unset}}", "has no value"),
+    ],
+)
+def test_a_mistake_in_an_expression(project, command, message):
+    project.job(f"command: {command}\ninputs: {{a: 1, unset: }}")
+    (finding,) = project.findings()
+    assert message in finding
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("#" * (yaml_reader.MAX_BYTES + 1), "over 256 KiB"),
+        ("a: " + "[" * 100_000, "over 32 levels"),
+        ("a: [" + "1," * 100_000 + "]", "over 10,000 values"),
+        (
+            "a0: &a0 [x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(20)),
+            "aliases expanded",
+        ),
+        (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 5000}]", "aliases expanded"),
+        (
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
+            "over 32 levels",
+        ),
+    ],
+    ids=["size", "nesting", "values", "aliases", "aliased text", "aliased nesting"],
+)
+def test_limits(project, text, message):
+    project.write("job.yml", text)
+    (finding,) = project.findings()
+    assert message in finding
+
+
+def test_an_endless_file_is_refused(project):
+    assert "over 256 KiB" in project.findings(job="/dev/zero")[0]
+
+
+def test_a_missing_file_gets_the_nearest(project):
+    project.job("command: ls")
+    assert "Did you mean 'job.yml'?" in project.findings(job="job.yaml")[0]
+    assert "Did you mean 'quickstart'?" in project.findings(job="quick-start")[0]
+
+
+def test_risky_things_warn(project):
+    project.job("""
+        command: echo $[[${{inputs.epoch}}]]
+        inputs: {epochs: 1}
+        outputs: {model: {path: ./model}}
+        distribution: {type: pytorch}
+        environment_variables:
+          RANK: 0
+          E: ${{inputs.epochs}}
+    """)
+    places = [finding.split(": ")[:2] for finding in project.findings()]
+    assert sorted(places) == [[f"job.yml:{line}", "warning"] for line in (1, 3, 6, 7)]

@@ -1,0 +1,105 @@
+"""A user's folder, and the ways in which a user drives amlstack from it."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+from jobs.findings import Findings, RefusedError
+from jobs.plan.planner import draft_plan, stage_plan
+from jobs.spec.load import Request
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+ENVIRONMENT = "environment: {image: python}\n"
+PYTORCH = "distribution: {type: pytorch}\n"
+
+
+def eventually(condition, seconds=90):
+    """The condition's first true value. The limit only ends a hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / ".amlstack"
+
+    def write(self, name, content=""):
+        file = self.folder / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            content = textwrap.dedent(content).lstrip("\n").encode()
+        file.write_bytes(content)
+        return file
+
+    def job(self, text, more=""):
+        """Writes job.yml, with an environment as its last line."""
+        return self.write("job.yml", f"{textwrap.dedent(text).strip()}\n{more}{ENVIRONMENT}")
+
+    def findings(self, *overrides, job="job.yml", **flags):
+        findings = Findings()
+        with contextlib.suppress(RefusedError):
+            draft_plan(Request(job, overrides, **flags), findings)
+        return [str(finding) for finding in findings]
+
+    def plan(self, *overrides, job="job.yml", hardware=None, **flags):
+        findings = Findings()
+        draft = draft_plan(Request(job, overrides, **flags), findings, hardware)
+        findings.raise_if_refused()
+        return stage_plan(draft, self.home)
+
+    def snapshot(self, *overrides, **options):
+        code = Path(self.plan(*overrides, **options).job.code)
+        return sorted(p.relative_to(code).as_posix() for p in code.rglob("*") if p.is_file())
+
+    def start(self, *args, env=None):
+        return subprocess.Popen(
+            [sys.executable, "-m", "jobs", *map(str, args)],
+            env=os.environ | {"PYTEST_PROJECT": str(self.folder)} | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def cli(self, *args, status=0, env=None):
+        process = self.start(*args, env=env)
+        stdout, stderr = process.communicate()
+        assert process.returncode == status, stdout + stderr
+        return subprocess.CompletedProcess(args, status, stdout, stderr)
+
+    def json(self, *args, **options):
+        return json.loads(self.cli(*args, "--json", **options).stdout)
+
+    def submit(self, *args, **options):
+        return self.json("submit", "job.yml", *args, **options)
+
+    def processes(self):
+        """All that live and run in this project's home, or were started for it."""
+        found = []
+        for process in psutil.process_iter(["cwd", "environ", "status"]):
+            info = process.info
+            in_home = str(info["cwd"]).startswith(str(self.home))
+            for_it = str(self.folder) in (info["environ"] or {}).get("PYTEST_PROJECT", "")
+            if (in_home or for_it) and info["status"] != psutil.STATUS_ZOMBIE:
+                found.append(process)
+        return found
+
+    def end_processes(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def read(run, name):
+    return Path(run["dir"], name).read_text()

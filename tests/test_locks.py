@@ -1,0 +1,34 @@
+"""Field report 16: a fresh install is broken by a dependency."""
+
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.project import REPOSITORY
+
+PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+BASE, TRAIN = PROJECT["dependencies"], PROJECT["optional-dependencies"]["train"]
+
+
+def pins(lock):
+    """Fails on anything but a plain pin, such as a download address."""
+    requirements = map(Requirement, (REPOSITORY / lock).read_text().splitlines())
+    return {(r.name, str(r.specifier).split("==")[1]) for r in requirements}
+
+
+@pytest.mark.parametrize(
+    ("lock", "wanted"), [("requirements.txt", BASE), ("requirements/dev.txt", BASE + TRAIN)]
+)
+def test_each_dependency_has_a_lower_bound_and_a_pin_within_it(lock, wanted):
+    pinned = dict(pins(lock))
+    for requirement in map(Requirement, wanted):
+        assert {bound.operator for bound in requirement.specifier} & {">=", "=="}, requirement
+        assert pinned[canonicalize_name(requirement.name)] in requirement.specifier, "run make lock"
+
+
+@pytest.mark.parametrize("lock", ["requirements.txt", "docker/requirements.txt"])
+def test_the_other_locks_have_the_tested_versions_and_no_torch(lock):
+    assert pins(lock) <= pins("requirements/dev.txt")
+    assert not [name for name, _ in pins(lock) if name.startswith(("torch", "nvidia", "triton"))]

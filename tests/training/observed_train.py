@@ -1,0 +1,47 @@
+"""The real training script, with each rank writing down what it saw. Runs inside a job."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+import amlstack_runtime
+from training import train
+from training.data.loading import ImageDataset
+from training.options import parse_options
+
+seen = []
+load = ImageDataset.__getitem__
+
+
+def recording_load(self, index):
+    seen.append(self.images.names[index])
+    return load(self, index)
+
+
+def digest(model):
+    weights = torch.nn.utils.parameters_to_vector(model.parameters())
+    return hashlib.sha256(weights.detach().numpy().tobytes()).hexdigest()
+
+
+def recording_create(*args):
+    model = create(*args)
+    first.append(digest(model))
+    return model
+
+
+first, create = [], train.create_model
+train.create_model = recording_create
+ImageDataset.__getitem__ = recording_load
+trainer = train.train(parse_options())
+observed = {
+    "world_size": trainer.run_config.num_processes,
+    "seen": seen,
+    "first_weights": first[0],
+    "last_weights": digest(trainer.model),
+    "packages": [train.__file__, amlstack_runtime.__file__],
+    "python": sys.version_info[:2],
+}
+Path(f"outputs/rank{trainer.topology.rank}.json").write_text(json.dumps(observed))

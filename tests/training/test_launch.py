@@ -1,0 +1,99 @@
+import io
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from accelerate.commands.launch import launch_command_parser
+
+from amlstack_runtime import Topology
+from tests.gpus import pretend_gpus
+from training.devices import choose_precision
+from training.errors import TrainingError
+from training.launch import PLANNED_WORLD_SIZE, hand_over
+from training.progress import Progress
+
+SECOND_NODE = Topology(rank=1, world_size=2, node_rank=1, master_addr="10.0.0.4", master_port=6105)
+
+
+def test_two_nodes_of_four_gpus_go_through_accelerates_launcher():
+    arguments, env = hand_over(SECOND_NODE, 2, 8, gpus=4, module=["training.train", "--lr", "1"])
+    args = launch_command_parser().parse_args(arguments[2:])
+    assert (args.multi_gpu, args.num_machines, args.num_processes) == (True, 2, 8)
+    assert (args.machine_rank, args.main_process_ip, args.main_process_port) == (
+        1,
+        "10.0.0.4",
+        6105,
+    )
+    assert (args.training_script, args.training_script_args) == ("training.train", ["--lr", "1"])
+    assert "ACCELERATE_USE_CPU" not in env
+
+
+@pytest.mark.parametrize(
+    ("topology", "machines", "processes", "gpus", "message"),
+    [
+        (Topology(), 2, 2, 0, "started 1 processes, but the plan is for 2"),
+        (SECOND_NODE, 3, 6, 0, "started 2 processes"),
+        (SECOND_NODE, 2, 3, 0, "can't be shared evenly"),
+        (SECOND_NODE, 2, 8, 1, "which has 1 GPUs. Set num_processes to 2"),
+    ],
+)
+def test_a_layout_other_than_the_planned_one_is_an_error(
+    topology, machines, processes, gpus, message
+):
+    with pytest.raises(TrainingError, match=message):
+        hand_over(topology, machines, processes, gpus, ["training.train"])
+
+
+def failure_of_training(**env):
+    command = [sys.executable, "-m", "training.train", "--data", "."]
+    done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 1
+    return done.stderr
+
+
+def test_an_independent_copy_refuses_to_train():
+    assert "world of 1, but 2 processes were planned" in failure_of_training(
+        **{PLANNED_WORLD_SIZE: "2"}
+    )
+
+
+def test_a_gpu_node_never_falls_back_to_its_cpus(monkeypatch, tmp_path):
+    pretend_gpus(monkeypatch, tmp_path, 99)  # torch can use no 99th GPU, on any machine
+    assert f"torch {torch.__version__} can't use GPU 0" in failure_of_training(
+        CUDA_VISIBLE_DEVICES="98"
+    )
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision"),
+    [(None, "no"), ((5, 2), "no"), ((7, 0), "fp16"), ((7, 5), "fp16"), ((8, 0), "bf16")],
+    ids=["CPU", "M60", "V100", "T4", "A100"],
+)
+def test_precision_suits_the_device(capability, precision):
+    assert choose_precision("auto", capability) == precision
+
+
+@pytest.mark.parametrize(
+    ("wanted", "capability"), [("bf16", (7, 5)), ("bf16", (5, 2)), ("fp16", None)]
+)
+def test_a_precision_that_the_device_lacks_is_an_error(wanted, capability):
+    with pytest.raises(TrainingError, match=f"{wanted} doesn't run"):
+        choose_precision(wanted, capability)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_the_bar_is_only_for_a_terminal(is_terminal, monkeypatch):
+    monkeypatch.setattr("training.progress.SECONDS_BETWEEN_LINES", 0)
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    trainer = SimpleNamespace(
+        results=[], run_config=SimpleNamespace(num_epochs=2), train_batches="abc"
+    )
+    progress = Progress(stream)
+    progress.on_train_epoch_start(trainer)
+    progress.on_train_step_end(trainer, step=0)
+    assert ("0%|" in stream.getvalue()) is is_terminal
+    assert (stream.getvalue() == "epoch 1/2  step 1/3\n") is not is_terminal
