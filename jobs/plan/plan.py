@@ -27,7 +27,10 @@ class Plan(BaseModel):
     versions: Versions
 
     def to_data(self) -> dict[str, Any]:
-        return {"$schema": SCHEMA_URL, "type": "command", **self.job.to_data()}
+        data = {"$schema": SCHEMA_URL, "type": "command", **self.job.to_data()}
+        if self.job.outputs:  # a blank output is written as it is typed, not as {}
+            data["outputs"] = {key: output or None for key, output in data["outputs"].items()}
+        return data
 
     def to_yaml(self) -> str:
         """A file that `az ml job create` accepts from any folder."""

@@ -45,7 +45,7 @@ class Document:
     def where_in_text(self, path: KeyPath, piece: str) -> str:
         """The line of a piece of a value that runs over several lines."""
         place = self.place(*path)
-        pattern = re.compile(re.escape(piece) + r"(?!\w)")
+        pattern = re.compile(re.escape(piece) + (r"\b" if piece[-1].isalnum() else ""))
         for index in range((place.line or len(self.lines) + 1) - 1, len(self.lines)):
             if pattern.search(self.lines[index]):
                 return f"{place.source}:{index + 1}"

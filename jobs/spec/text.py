@@ -2,6 +2,8 @@
 
 import codecs
 
+FALSE_SPACES = r"[\u00a0\u2000-\u200b\u202f\u3000]"  # they look like a space, or like nothing
+
 # UTF-32 first: its little-endian mark starts like UTF-16's.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -15,14 +15,15 @@ from ruamel.yaml.error import YAMLError
 
 from jobs.findings import Findings, RefusedError, refusal
 from jobs.spec.document import Document, KeyPath, Place, Unquoted
-from jobs.spec.text import decode
+from jobs.spec.text import FALSE_SPACES, decode
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 10_000
 MAX_EXPANDED_CHARACTERS = 4 * MAX_BYTES
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
-_ODD_INDENT = re.compile("^ *[\t\u00a0\u2000-\u200b\u3000]")
+# Text copied from a web page has these where YAML needs a space: in an indent, or after a key.
+_FALSE_SPACE = re.compile(rf"^ *(- |[\w$]+:)?{FALSE_SPACES}", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class _Reader:
         self._parsed = self._expanded = self._characters = 0
 
     def read(self) -> Any:
+        if found := _FALSE_SPACE.search(self._text):
+            line = self._text.count("\n", 0, found.start()) + 1
+            raise self._refusal(line, "This line has a no-break space. Retype its spaces.")
         self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(self._text)
         try:
             starts = (e for e in self._events if isinstance(e, events.DocumentStartEvent))
@@ -101,10 +105,11 @@ class _Reader:
         line = error.problem_mark.line + 1
         if error.context_mark and "while scanning" in error.context:
             line = error.context_mark.line + 1  # where the unclosed thing began
-        if _ODD_INDENT.match(lines[min(line, len(lines)) - 1]):
-            return self._refusal(
-                line, "This line is indented with a tab or a no-break space. Use plain spaces."
-            )
+        text = lines[min(line, len(lines)) - 1]
+        if text.lstrip(" ").startswith("\t"):
+            return self._refusal(line, "This line is indented with a tab. Use spaces.")
+        if text.startswith("```"):
+            return self._refusal(line, "This line is a Markdown fence. Remove it.")
         return self._refusal(
             line,
             f"This isn't valid YAML: {error.problem}. Check the indentation, and quote values "

@@ -88,6 +88,9 @@ def test_all_mistakes_come_at_once(project):
         ("description: \x1b", "control character"),
         ("tags: {{a}}", "A key must be text"),
         ("\tname: x", "indented with a tab"),
+        ("name:\u00a0x", "no-break space"),
+        ("\u00a0\u00a0name: x", "no-break space"),
+        ("```", "Markdown fence"),
     ],
     ids=lambda value: value[:40],
 )
@@ -134,6 +137,8 @@ def test_a_mistake_of_the_whole_file(project, content, message):
         ("echo ${{a}}", "no complete expression"),
         ("echo $[[--a ${{inputs.a}}", "no complete expression"),
         ("echo ${{inputs.unset}}", "has no value"),
+        ("python\u00a0train.py '\u00a0'", "NO-BREAK SPACE"),
+        ("python train.py \u2014lr 1", "EM DASH"),
     ],
 )
 def test_a_mistake_in_an_expression(project, command, message):
