@@ -62,8 +62,8 @@ def _check_pasted_characters(command: str, document: Document, findings: Finding
         if quoting in (Quoting.NONE, Quoting.ASSIGNMENT):
             findings.refuse(
                 document.where_in_text(("command",), character),
-                f"The command has the character {unicodedata.name(character)}, which the shell takes "
-                "for a letter. Retype it as a plain one, or quote it.",
+                f"The command has the character {unicodedata.name(character)}, which the shell "
+                "takes for a letter. Retype it as a plain one, or quote it.",
             )
 
 

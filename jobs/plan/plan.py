@@ -28,6 +28,7 @@ class Plan(BaseModel):
 
     def to_data(self) -> dict[str, Any]:
         data = {"$schema": SCHEMA_URL, "type": "command", **self.job.to_data()}
+        data["resources"] = {"instance_count": self.job.nodes, **self.job.resources.to_data()}
         if self.job.outputs:  # a blank output is written as it is typed, not as {}
             data["outputs"] = {key: output or None for key, output in data["outputs"].items()}
         return data
