@@ -69,7 +69,8 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` is most likely a slip for."""
     by_plain = {_plain(choice): choice for choice in choices}
     matches = difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7)
-    return by_plain[matches[0]] if matches else None
+    longer = [plain for plain in by_plain if len(word) > 3 and plain.startswith(_plain(word))]
+    return by_plain[(matches or longer)[0]] if matches or len(longer) == 1 else None
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import sys
+import textwrap
 
 import torch
 from timm.optim import param_groups_weight_decay
@@ -48,7 +49,8 @@ def train(options: Options) -> ClassifierTrainer:
     )
     log.info(
         f"rank {topology.rank} of {topology.world_size} on {trainer.device}: {options.model}, "
-        f"{len(classes)} classes, {len(train_set)} training and {len(val_set)} validation images"
+        f"{len(train_set)} training and {len(val_set)} validation images, "
+        f"{len(classes)} classes ({textwrap.shorten(', '.join(classes), 60, placeholder=' ...')})"
     )
     trainer.fit(
         train_set, val_set, epochs=options.epochs, batch_size=options.batch_size, peak_lr=options.lr

@@ -27,8 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return ExitStatus.INTERRUPTED
     except BrokenPipeError:  # as in `amlstack logs NAME | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ExitStatus.OK
+        for stream in (sys.stdout, sys.stderr):  # or flushing them at exit would fail again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return ExitStatus.OUTPUT_CLOSED
     except OSError as error:
         refused = refusal(
             str(error.filename or ""),

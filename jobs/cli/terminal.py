@@ -20,6 +20,7 @@ class ExitStatus(IntEnum):
     JOB_FAILED = 1
     REFUSED = 2
     INTERRUPTED = 130
+    OUTPUT_CLOSED = 141  # as a shell reports SIGPIPE
 
 
 def as_text(text: str) -> str:

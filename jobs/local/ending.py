@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jobs.backend import Failure, Run, Status
 from jobs.local import nodes, processes
+from jobs.local.collection import collect
 from jobs.local.store import JobFolder, now
 
 
@@ -16,7 +17,7 @@ def finish(
     processes.end_all(lambda: processes.carrying(record.token))
     warnings: list[str] = []
     try:
-        warnings += nodes.collect(folder)
+        warnings += collect(folder)
     except OSError as error:
         status = Status.FAILED
         reason = f"Collecting the outputs failed ({error}). They are in {folder.path / 'nodes'}."

@@ -1,13 +1,10 @@
-"""The nodes' folders: what is laid out before the command starts, and collected after it."""
+"""The nodes' folders: what is laid out before the command starts."""
 
-import filecmp
 import re
 import shlex
 import shutil
-import stat
 import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,64 +85,3 @@ class Nodes:
         is_upload = self.job.outputs[name].mode == "upload"
         owner = self.links / "job" / "nodes" / str(node) if is_upload else self.links / "job"
         return owner / NAMED_OUTPUTS / name
-
-
-def collect(folder: JobFolder) -> list[str]:
-    """Move what the nodes wrote into the job's folder, and remove the rest. Returns warnings."""
-    clashes: list[Path] = []
-    for name in COLLECTED:
-        (folder.path / name).mkdir(exist_ok=True)
-    for node in sorted(folder.path.glob("nodes/*"), key=lambda path: int(path.name)):
-        moves = [(node / "code" / name, folder.path / name) for name in COLLECTED]
-        moves += [
-            (up, folder.path / NAMED_OUTPUTS / up.name) for up in node.glob(f"{NAMED_OUTPUTS}/*")
-        ]
-        for source, target in moves:
-            clashes += _merge(source, target, node)
-    shutil.rmtree(folder.path / "nodes", ignore_errors=True)
-    if not clashes:
-        return []
-    example = clashes[0].relative_to(folder.path)
-    return [
-        f"Several nodes wrote different files of one name, {len(clashes)} in all. The first "
-        f"node's has the name, and the others are kept as in {example}. "
-        "Write from rank 0 alone, as on Azure one may replace the other."
-    ]
-
-
-def _merge(source: Path, target: Path, node: Path) -> Iterator[Path]:
-    """Yields the files that had to be put aside."""
-    if not source.is_dir():
-        return
-    target.mkdir(parents=True, exist_ok=True)
-    # Listed first, so that a link is copied before the file that it points to is moved.
-    for relative in sorted(_files(source), key=lambda path: not (source / path).is_symlink()):
-        file, destination = source / relative, target / relative
-        if _is_taken(destination, target):
-            if destination.is_file() and file.is_file() and filecmp.cmp(file, destination, False):
-                continue
-            destination = target / f"node_{node.name}" / relative
-            yield destination
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        if file.is_symlink() and file.is_dir():
-            destination.symlink_to(file.readlink())
-        elif file.is_symlink() or source.is_symlink():  # what it points to isn't ours to move
-            shutil.copy2(file, destination)
-        else:
-            shutil.move(file, destination)
-
-
-def _files(root: Path, below: Path = Path()) -> Iterator[Path]:
-    """Files and links, without pipes, sockets and links to nothing."""
-    if not (root / below).is_symlink():  # a job may leave a folder read-only
-        (root / below).chmod((root / below).stat().st_mode | stat.S_IRWXU)
-    for entry in (root / below).iterdir():
-        if entry.is_dir() and not entry.is_symlink():
-            yield from _files(root, below / entry.name)
-        elif entry.is_file() or entry.is_dir():
-            yield below / entry.name
-
-
-def _is_taken(path: Path, root: Path) -> bool:
-    parents = (parent for parent in path.parents if parent.is_relative_to(root))
-    return path.exists() or path.is_symlink() or any(parent.is_file() for parent in parents)

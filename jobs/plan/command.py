@@ -5,18 +5,16 @@ an environment variable, whose value the shell expands without reading it as cod
 """
 
 import re
-import unicodedata
 
 from jobs.findings import Findings
 from jobs.plan.shell import MARK, Quoting, quoting_at_marks
+from jobs.plan.slips import check_slips
 from jobs.spec import expressions
 from jobs.spec.document import NULLS, Document
 from jobs.spec.job import DataInput, Job, is_remote
-from jobs.spec.text import FALSE_SPACES
 
 _SHELL_SYNTAX = re.compile(r"[^\w @%+=:,./^\-\u00a0-\U0010ffff]")
 _WILDCARD = re.compile(r"[*?\[(\\]")
-_LOOKALIKE = re.compile(rf"{FALSE_SPACES}|[\u201c\u201d]|(?<=\s)[\u2013\u2014](?=\w)")
 _UNSAFE_PLACES = {
     Quoting.SINGLE: "is in single quotes or escaped. Put it in double quotes",
     Quoting.EVALUATED: "is read as code there, as by `sh -c` or `eval`. Run the program directly",
@@ -30,7 +28,7 @@ def secure_command(job: Job, document: Document, findings: Findings) -> Job:
     command = expressions.resolve_optional(job.command, with_values)
     quotings = iter(quoting_at_marks(expressions.substitute(command, lambda _: MARK)))
     variables: dict[str, str] = {}
-    _check_pasted_characters(command, document, findings)
+    check_slips(command, document, findings)
 
     def fill(slot: expressions.Slot) -> str:
         quoting = next(quotings)
@@ -51,20 +49,6 @@ def secure_command(job: Job, document: Document, findings: Findings) -> Job:
         inputs=inputs,
         environment_variables=job.environment_variables | variables,
     )
-
-
-def _check_pasted_characters(command: str, document: Document, findings: Findings) -> None:
-    """Web pages and word processors swap in characters that the shell takes for letters."""
-    found = _LOOKALIKE.findall(command)
-    for character, quoting in zip(
-        found, quoting_at_marks(_LOOKALIKE.sub(MARK, command)), strict=True
-    ):
-        if quoting in (Quoting.NONE, Quoting.ASSIGNMENT):
-            findings.refuse(
-                document.where_in_text(("command",), character),
-                f"The command has the character {unicodedata.name(character)}, which the shell "
-                "takes for a letter. Retype it as a plain one, or quote it.",
-            )
 
 
 def pasted_text(value: DataInput | str | None) -> str | None:

@@ -31,7 +31,7 @@ class IgnoreRules:
         """The rules that `root` inherits, before its own file is read."""
         if (root / ".amlignore").is_file():
             return cls((".amlignore",))
-        none = cls((".amlignore", ".gitignore"))
+        none = cls((".gitignore",))
         chain = [root, *root.parents]
         top = next((folder for folder in chain if (folder / ".git").exists()), chain[-1])
         rules = none._with_file(top / ".git" / "info" / "exclude", top)
@@ -41,13 +41,13 @@ class IgnoreRules:
             if rule and rule.ignores:
                 # The user named this folder, so it is no part of the project that ignores it.
                 rules = none
-        return rules
+        return cls((".gitignore", ".amlignore"), rules.rules)
 
     def entering(self, folder: Path) -> Self:
+        rules = self
         for name in self.file_names:
-            if (folder / name).is_file():
-                return self._with_file(folder / name, folder)
-        return self
+            rules = rules._with_file(folder / name, folder)
+        return rules
 
     def match(self, path: Path, *, is_folder: bool) -> Rule | None:
         """The rule that decides about this entry. Its parents are taken to be kept."""

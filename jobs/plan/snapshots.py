@@ -33,8 +33,9 @@ def data_version(path: Path) -> str | None:
     """That of a local input, or None if it is too large or can't be read through."""
     try:
         tree = _all_files(path) if path.is_dir() else {path.name: path}
-        if len(tree) > MAX_VERSIONED_FILES or not all(file.is_file() for file in tree.values()):
+        if len(tree) > MAX_VERSIONED_FILES:
             return None
+        tree = {name: file for name, file in tree.items() if file.is_file()}
         if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
             return None
         return tree_version(tree)

@@ -40,6 +40,14 @@ def find_sources(loaded: LoadedJob, findings: Findings) -> Sources:
     code = select_files(root, document.where("code"), findings) if root else {}
     if root and not code and not findings.refused:
         findings.warn(document.where("code"), f"{root} has no files that aren't ignored.")
+    for folder in sorted(
+        {name.partition("/")[0] for name in code if "/" in name} & {"logs", "outputs"}
+    ):
+        findings.warn(
+            document.where("code"),
+            f"The code has a folder {folder}/, whose files Azure would count among the job's "
+            "results. Add it to the ignore file.",
+        )
     if findings.refused or f"{RUNTIME}/__init__.py" in code:
         return Sources(code, root, environment)
     users = [name for name, file in code.items() if _mentions_runtime(name, file)]

@@ -35,7 +35,9 @@ def _check_expressions(job: Job, document: Document, findings: Findings) -> None
             "${{outputs.NAME}} or $[[--flag ${{inputs.NAME}}]].",
         )
     required = expressions.slots(expressions.resolve_optional(job.command, ()))
-    declared = {"inputs": list(job.inputs), "outputs": list(job.outputs)}
+    # From the document, which also has the names that were refused.
+    declared = {section: list(document.get(section) or ()) for section in ("inputs", "outputs")}
+    unused = [name for name in _unused_inputs(job) if not document.place("inputs", name).overridden]
     for slot in expressions.slots(job.command):
         where = document.where_in_text(("command",), f"{slot.section}.{slot.name}")
         optional = slot not in required and slot.section == "inputs"
@@ -46,9 +48,9 @@ def _check_expressions(job: Job, document: Document, findings: Findings) -> None
             remedy = suggest(slot.name, declared[slot.section], f"Add it under {slot.section}.")
             if not optional:
                 findings.refuse(where, f"The command uses {slot}, which isn't declared. {remedy}")
-            elif nearest(slot.name, _unused_inputs(job)):
+            elif nearest(slot.name, unused):
                 findings.warn(where, f"{slot} isn't declared, so its piece is left out. {remedy}")
-        elif slot.section == "inputs" and job.inputs[slot.name] is None and not optional:
+        elif slot.section == "inputs" and job.inputs.get(slot.name, "") is None and not optional:
             findings.refuse(
                 document.where("inputs", slot.name),
                 f"Input '{slot.name}' has no value. "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 _SLOT = re.compile(r"\$\{\{\s*(\w+)\.([^\s{}]+)\s*\}\}")
 _OPTIONAL = re.compile(r"\$\[\[((?:(?!\$\[\[).)*?)\]\](?!\])", re.DOTALL)
+_TOO_FEW_BRACES = re.compile(r"(?:\$\{|(?<!\$)\{\{) *(?:inputs|outputs)\.\w+ *\}+")
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,4 @@ def malformed(command: str) -> Iterator[str]:
     for rest, opener in ((_SLOT.sub("", command), "${{"), (_OPTIONAL.sub("", command), "$[[")):
         for match in re.finditer(re.escape(opener) + r" *[^\s]{0,40}", rest):
             yield match[0]
+    yield from _TOO_FEW_BRACES.findall(_SLOT.sub("", command))

@@ -119,7 +119,9 @@ def _mend_unknown(
     mapping, where = document.get(*path), document.where(*path, key)
     homes = list(_homes(key, _table()["command"])) if len(path) <= 1 else []
     match = None if len(homes) == 1 else nearest(key, _writable(shape))
-    if match:
+    if not path and isinstance(inputs := document.get("inputs"), dict) and key in inputs:
+        match, remedy = None, f"Did you mean 'inputs.{key}'?"
+    elif match:
         remedy = f"Did you mean '{match}'?"
     elif len(homes) == 1:
         parent = f"under {dotted(homes[0][:-1])}" if homes[0][:-1] else "at the top level"

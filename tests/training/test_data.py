@@ -17,7 +17,13 @@ def read(folder, seed=0):
 
 @pytest.mark.parametrize(
     ("train", "val"),
-    [("train", "val"), ("train", "valid"), ("train", "test"), ("wrap/Train", "wrap/VALIDATION")],
+    [
+        ("train", "val"),
+        ("seg_train", "Test Set"),
+        ("train", "valid"),
+        ("train", "test"),
+        ("wrap/Train", "wrap/VALIDATION"),
+    ],
 )
 def test_the_folders_own_split_is_used(tmp_path, train, val):
     write_images(tmp_path / train, 9)
@@ -62,6 +68,7 @@ def test_a_class_that_validation_lacks_shifts_no_label(tmp_path):
 @pytest.mark.parametrize(
     ("prepare", "message"),
     [
+        (lambda root: [write_images(root / name, 9) for name in "ab"], "either level"),
         (lambda root: None, "no class folders"),
         (lambda root: write_images(root, 5, classes=["red"]), "only the class red"),
         (lambda root: write_images(root, 3), "too few images"),

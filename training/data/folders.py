@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -32,19 +33,38 @@ class FolderImages:
 def read_folders(root: Path, val_fraction: float, seed: int) -> Splits:
     """Use the folder's own split, or else hold out `val_fraction` of each class by seed."""
     root = _unwrap(root)
-    folders = {folder.name.lower(): folder for folder in _subfolders(root)}
-    train = next((folders[name] for name in _TRAIN_NAMES if name in folders), None)
-    val = next((folders[name] for name in _VAL_NAMES if name in folders), None)
+    folders = _subfolders(root)
+    train, val = _find_split(folders, _TRAIN_NAMES), _find_split(folders, _VAL_NAMES)
     # `train` is also a vehicle, so it is a split only if it has class folders of its own.
     if train is None or not _subfolders(train):
         train, val = root, None
+        _refuse_unnamed_splits(root, folders)
     samples = _samples(root, train)
     held_out = _samples(root, val, allow_empty=True) if val else []
-    if val and not held_out and val.name.lower().startswith("val"):
+    if val and not held_out and "val" in val.name.lower():
         raise TrainingError(f"{val} has no class folders with images. {_LAYOUT}")
     if not held_out:  # a test folder often has no labels
         samples, held_out = _split(samples, val_fraction, seed)
     return Splits(FolderImages(root, samples), FolderImages(root, held_out))
+
+
+def _find_split(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
+    """A folder called `train`, or else the only one with that word in it, as in `seg_train`."""
+    for name in names:
+        exact = [folder for folder in folders if folder.name.lower() == name]
+        near = [folder for folder in folders if name in re.findall("[a-z]+", folder.name.lower())]
+        if len(exact or near) == 1:
+            return (exact or near)[0]
+    return None
+
+
+def _refuse_unnamed_splits(root: Path, folders: Sequence[Path]) -> None:
+    inner = {tuple(each.name for each in _subfolders(folder)) for folder in folders}
+    if len(folders) > 1 and len(inner) == 1 and len(inner.pop()) > 1:
+        raise TrainingError(
+            f"The folders in {root} ({', '.join(folder.name for folder in folders[:5])}) all hold "
+            f"the same subfolders, so either level could be the classes. {_LAYOUT}"
+        )
 
 
 def _is_clutter(name: str) -> bool:

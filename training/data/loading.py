@@ -20,6 +20,7 @@ Transform = Callable[[Image.Image], torch.Tensor]
 
 
 def read_splits(folder: Path, val_fraction: float, seed: int) -> Splits:
+    folder = folder.resolve()  # messages then name the user's folder, not a link to it
     if not folder.is_dir():
         raise TrainingError(f"{folder} is not a folder. Point the data input at one.")
     splits = read_shards(folder) if is_packed(folder) else read_folders(folder, val_fraction, seed)

@@ -92,6 +92,13 @@ def test_an_unknown_job_is_refused(project, name):
     assert "no such job" in project.cli("show", name, status=2).stderr
 
 
+def test_a_closed_output_is_no_success(project):
+    process = project.start("submit", "--dry-run")
+    process.stdout.close()
+    assert process.wait() == 141
+    assert "Traceback" not in process.stderr.read()
+
+
 def test_check_reports_each_file(project):
     project.job("command: ls")
     project.write("bad.yml", "command: ls")

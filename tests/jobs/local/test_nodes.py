@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -136,13 +137,37 @@ def test_report_23_no_node_overwrites_anothers_output(local):
         "outputs/latest": "0",
         "outputs/same": "same",
         "outputs/node_1/model": "1",
-        "outputs/node_1/latest": "1",
         "named-outputs/shared/0": "0",
         "named-outputs/shared/1": "1",
         "named-outputs/own/rank": "0",
         "named-outputs/own/node_1/rank": "1",
     }
     assert "Write from rank 0 alone" in run["warnings"][0]
+
+
+def test_links_outlive_the_job_and_files_that_came_with_the_code_are_no_results(local):
+    local.write("src/outputs/stale", "old")
+    local.write("src/outputs/rewritten", "old")
+    local.job("""
+        command: >-
+          echo new > outputs/rewritten; mkdir outputs/1 aside;
+          echo new | tee outputs/1/a aside/a > ${{outputs.m}}/a;
+          ln -s $PWD/outputs/1 outputs/latest; ln -s ../aside outputs/aside;
+          ln -s ${{outputs.m}}/a ${{outputs.m}}/best
+        code: src
+        outputs: {m: }
+    """)
+    assert "has a folder outputs/" in local.findings()[0]
+    copy = local.json("download", local.submit()["name"])
+    shutil.rmtree(local.home)
+    for name in (
+        "outputs/rewritten",
+        "outputs/latest/a",
+        "outputs/aside/a",
+        "named-outputs/m/best",
+    ):
+        assert read(copy, name) == "new\n"
+    assert not Path(copy["dir"], "outputs/stale").exists()
 
 
 def test_a_job_sees_its_snapshot_and_never_the_hosts_copy_of_our_packages(local):

@@ -38,6 +38,7 @@ def test_report_11_an_ignored_folder_is_never_entered(project, venv):
 
 def test_report_12_parent_and_nested_rules_hold_and_empty_files_stay(project):
     project.write(".git/info/exclude", "*.tmp")
+    project.write(".amlignore", "package/")  # for jobs whose code is that folder
     project.write(".gitignore", "*.log\r\n/src/local.cfg\r\n".encode("utf-16"))
     project.write("src/a/.gitignore", "!keep.log\nbuild/")
     for name in ("x.log", "x.tmp", "local.cfg", "a/keep.log", "a/x.log", "a/build/o", "build/o"):
@@ -188,6 +189,8 @@ def test_environment_and_data_versions_follow_content(project):
     second = project.plan().versions
     assert second.environment != first.environment
     assert second.data["d"] != first.data["d"]
+    Path("d/dangling").symlink_to("nowhere")
+    assert project.plan().versions == second
     os.truncate("d/a.csv", 3 * 10**9)
     assert project.plan().versions.data == {"d": None}
 

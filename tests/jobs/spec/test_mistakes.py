@@ -51,6 +51,7 @@ def test_all_mistakes_come_at_once(project):
         ("resources: {shm_size: 8GB}", "as in 8g"),
         ("resources: 2", "must be a mapping. Its keys are"),
         ("instance_count: 2", "It belongs under resources"),
+        ("distribution: {type: mpi, process_count: 1}", "'process_count_per_instance'?"),
         ("Name: x", "Did you mean 'name'?"),
         ("limits: {timeout: 2h}", "whole number of seconds"),
         ("distribution: pytorch", "must be a mapping"),
@@ -137,6 +138,11 @@ def test_a_mistake_of_the_whole_file(project, content, message):
         ("echo ${{a}}", "no complete expression"),
         ("echo $[[--a ${{inputs.a}}", "no complete expression"),
         ("echo ${{inputs.unset}}", "has no value"),
+        ("echo ${inputs.a}", "no complete expression"),
+        ("echo {{ inputs.a }}", "no complete expression"),
+        (">-\n  python train.py\n    --lr 1", "job.yml:3: error: --lr starts a new line"),
+        (">-\n  python train.py \\\n  --lr 1", "job.yml:3: error: The backslash before --lr"),
+        ("echo ${{inputs.a}} $[[${{inputs.b}}]] ${{inputs.b-c}}", "isn't declared"),
         ("python\u00a0train.py '\u00a0'", "NO-BREAK SPACE"),
         ("python train.py \u2014lr 1", "EM DASH"),
     ],
@@ -170,6 +176,23 @@ def test_limits(project, text, message):
     project.write("job.yml", text)
     (finding,) = project.findings()
     assert message in finding
+
+
+def test_flags_may_start_a_line_where_the_shell_allows_it(project):
+    project.job(r"""
+        command: |
+          python train.py \
+            --lr 1
+          ARGS=(
+            --lr 1
+          )
+          case $1 in
+            --help) cat <<END
+          --lr sets the rate
+          END
+          esac
+    """)
+    assert project.findings() == []
 
 
 def test_an_endless_file_is_refused(project):

@@ -50,6 +50,8 @@ def test_a_path_starts_from_the_shell(project, monkeypatch, key):
             "input.epochs=3",
             "--set input.epochs: error: Unknown key 'input'. Did you mean 'inputs'?",
         ),
+        ("epochs=3", "--set epochs: error: Unknown key 'epochs'. Did you mean 'inputs.epochs'?"),
+        ("inputs.tagg=3", "--set inputs.tagg: error: "),
         ("resources.instance_count=0", "--set resources.instance_count: error: "),
         ("inputs.data.path=gone", "--set inputs.data.path: error: "),
         ("resources.locations[1]=x", "--set resources.locations[1]: error: "),
