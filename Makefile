@@ -5,12 +5,12 @@ COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test lint install lock
+.PHONY: run test lint install policy lock
 
 run: install
 	$(BIN)/python -m jobs.submit $(ARGS)
 
-test: install
+test: install policy
 	$(BIN)/python -m pytest $(ARGS)
 
 lint: install
@@ -31,10 +31,19 @@ $(UV):
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
 	@touch $@
 
+# The environment that `pulumi preview --policy-pack infra/policy` runs in.
+policy: infra/policy/.venv/.installed
+
+infra/policy/.venv/.installed: infra/policy/requirements.txt | $(UV)
+	$(UV) venv --quiet --seed --allow-existing --python $(BIN)/python $(@D)
+	$(UV) pip install --quiet --python $(@D) --requirement $<
+	@touch $@
+
 # dev.txt decides the versions; the other locks follow it. ARGS=--upgrade moves them all.
 lock: | $(UV)
 	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml --extra train --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
+	$(COMPILE) -q --universal --python-version 3.11 requirements/policy.in -o infra/policy/requirements.txt $(ARGS)
 	$(COMPILE) -q --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)
 	$(COMPILE) --python-platform linux --python-version 3.12 requirements/image.in -c requirements/dev.txt \
 		| grep -vE '^(torch|torchvision|triton|nvidia-.*|cuda-.*)==' > docker/requirements.txt

@@ -1,0 +1,67 @@
+name: amlstack
+description: Distributed training on Azure Machine Learning
+runtime:
+  name: python
+  options:
+    toolchain: pip
+    virtualenv: .venv
+# docs/platform.md describes the keys inside the mappings.
+config:
+  location:
+    type: string
+    default: ""
+    description: The Azure region. By default azure-native:location.
+  name:
+    type: string
+    default: ""
+    description: What stands for the stack in the names of its resources. By default its own name.
+  clusters:
+    type: object
+    default: {}
+    description: Autoscaling clusters, by the name that job files use.
+  default_cluster:
+    type: string
+    default: ""
+    description: The cluster for a job that names none. By default the first in the alphabet.
+  data_assets:
+    type: object
+    default: {}
+    description: Data assets by name, each with a format and a list of versions.
+  submitters:
+    type: array
+    items:
+      type: object
+    default: []
+    description: Who may submit jobs, each with an object id and a type.
+  deployer_can_submit:
+    type: boolean
+    default: false
+    description: Whether whoever runs `pulumi up` may submit jobs.
+  deployer_type:
+    type: string
+    default: ""
+    description: User or ServicePrincipal. By default User under the Azure CLI's own login.
+  submitters_push_images:
+    type: boolean
+    default: false
+    description: Whether submitters may push images to the registry.
+  protect:
+    type: boolean
+    default: false
+    description: Whether Pulumi refuses to delete or replace what holds data.
+  purge_protection:
+    type: boolean
+    default: false
+    description: Whether a deleted Key Vault can't be purged. It can never be turned off again.
+  network:
+    type: object
+    default: {}
+    description: The managed network. Azure lets it be tightened, but never removed.
+  budget:
+    type: object
+    default: {}
+    description: A monthly amount, and who is alerted.
+  tags:
+    type: object
+    default: {}
+    description: Tags for every resource that takes them.

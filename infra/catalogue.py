@@ -1,0 +1,58 @@
+"""The VM sizes that we know, from catalogue.csv. docs/platform.md gives their sources."""
+
+import csv
+import difflib
+import functools
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Hardware(BaseModel):
+    """What a node is, as the stack's outputs describe it."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    name: str = Field(pattern=r"^[\w-]+$")
+    gpus: int = Field(ge=0)
+    gpu_memory_gib: int = Field(default=0, ge=0)  # of each
+    compute_capability: str | None = Field(default=None, pattern=r"^\d+\.\d$")
+    vcpus: int = Field(ge=1)
+    memory_gib: int | float = Field(gt=0)
+    infiniband: bool = False
+    quota_family: str | None = None
+    usd_per_hour: float | None = Field(default=None, ge=0)  # for a dedicated node
+    price_date: str | None = None
+
+
+class VmSize(Hardware):
+    model_config = ConfigDict(extra="forbid")
+
+    gpu_model: str | None = None
+    retired: str | None = None  # when. It is only ever set by hand, so no clock changes a stack.
+    successor: str | None = None
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware.model_validate(self.model_dump())
+
+
+@functools.cache
+def catalogue() -> dict[str, VmSize]:
+    with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
+        rows = [{key: cell for key, cell in row.items() if cell} for row in csv.DictReader(file)]
+    return {_key(row["name"]): VmSize.model_validate(row) for row in rows}
+
+
+def find_size(name: str) -> VmSize | None:
+    """In any letter case, with or without `Standard_`."""
+    return catalogue().get(_key(name))
+
+
+def nearest_size(name: str) -> VmSize | None:
+    matches = difflib.get_close_matches(_key(name[:100]), catalogue(), n=1)
+    return catalogue()[matches[0]] if matches else None
+
+
+def _key(name: str) -> str:
+    return "_".join(name.lower().split()).removeprefix("standard_")

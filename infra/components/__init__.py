@@ -1,0 +1,1 @@
+"""One component a file. Each takes `(name, args, opts)`; `platform` puts them together."""

@@ -1,0 +1,44 @@
+"""The roles of one principal."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pulumi import Input, Output, ResourceOptions
+from pulumi_azure_native import authorization
+
+from infra.components.base import Component
+from infra.roles import Role
+
+
+@dataclass(frozen=True)
+class AccessArgs:
+    subscription_id: str
+    principal_id: Input[str]
+    # Stating it lets Azure accept an identity that is too new to have reached every directory.
+    principal_type: str
+    scopes: Mapping[Role, Input[str]]  # each role, and the id of the resource that it is for
+
+
+class Access(Component):
+    def __init__(self, name: str, args: AccessArgs, opts: ResourceOptions | None = None) -> None:
+        super().__init__("Access", name, opts)
+        roles = f"/subscriptions/{args.subscription_id}/providers/Microsoft.Authorization"
+        self.assignments = [
+            authorization.RoleAssignment(
+                f"{name}-{role.name.lower().replace('_', '-')}",
+                role_assignment_name=Output.all(scope, args.principal_id, role.value).apply(_guid),
+                role_definition_id=f"{roles}/roleDefinitions/{role}",
+                principal_id=args.principal_id,
+                principal_type=args.principal_type,
+                scope=scope,
+                opts=self.child(),
+            )
+            for role, scope in args.scopes.items()
+        ]
+        self.register_outputs({})
+
+
+def _guid(parts: list[str]) -> str:
+    # Lower case, as Azure changes the case of ids between replies.
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(parts).lower()))

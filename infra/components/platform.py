@@ -1,0 +1,229 @@
+"""All that a team's training jobs need, in one resource group."""
+
+from typing import Any
+
+import pulumi
+from pulumi import Output, ResourceOptions
+from pulumi_azure_native import authorization, resources
+
+from infra import names
+from infra.components.access import Access, AccessArgs
+from infra.components.base import Component, Placement
+from infra.components.budget import Budget, BudgetArgs
+from infra.components.cluster import Cluster, ClusterArgs
+from infra.components.data import DataAssets, DataAssetsArgs
+from infra.components.identity import ClusterIdentity, ClusterIdentityArgs
+from infra.components.monitoring import Monitoring, MonitoringArgs
+from infra.components.registry import Registry, RegistryArgs
+from infra.components.storage import Storage, StorageArgs
+from infra.components.vault import Vault, VaultArgs
+from infra.components.workspace import Workspace, WorkspaceArgs
+from infra.config import ClusterConfig, StackConfig
+from infra.outputs import AssetOutput, ClusterOutput, StackOutputs
+from infra.roles import Role
+
+# A person who deploys is logged in through this application; a service principal is its own.
+AZURE_CLI_CLIENT_ID = "04b07795-8ddb-461a-bbee-02f9e1bf7b46"
+_BUILDER = "image.builder"  # the dot keeps it apart from any name in the configuration
+
+
+class Platform(Component):
+    def __init__(self, name: str, args: StackConfig, opts: ResourceOptions | None = None) -> None:
+        super().__init__("Platform", name, opts)
+        self._prefix, self._config = name, args
+        self._login = authorization.get_client_config(pulumi.InvokeOptions(parent=self))
+        ours = {"project": "amlstack", "stack": args.name}
+        theirs = {key.lower() for key in args.tags}
+        tags = {key: value for key, value in ours.items() if key not in theirs} | args.tags
+        self.group = resources.ResourceGroup(
+            names.resource_group_prefix(args.name),
+            location=args.location,
+            tags=tags,
+            opts=self.child(protect=args.protect),
+        )
+        self._placement = Placement(self.group.name, args.location, tags)
+        self._names = self.group.name.apply(
+            lambda group: names.Names.of(args.name, group, self._login.subscription_id)
+        )
+        self._add_workspace()
+        self._add_clusters()
+        self._add_submitters()
+        self.data = DataAssets(
+            name,
+            DataAssetsArgs(
+                self.group.name,
+                self.workspace.workspace.name,
+                self.storage.account.name,
+                self.storage.datasets.name,
+                args.data_assets,
+            ),
+            self.child(),
+        )
+        if args.budget:
+            Budget(
+                name,
+                BudgetArgs(self.group.id, self._hyphenated_name(63), args.budget),
+                self.child(),
+            )
+        self.outputs = self._describe()
+        self.register_outputs({"workspace": self.workspace.workspace.name})
+
+    def export(self) -> None:
+        """Make `outputs` the stack's, for `jobs` to read."""
+        data = self.outputs.apply(lambda outputs: outputs.model_dump(mode="json"))
+        for key in StackOutputs.model_fields:
+            pulumi.export(key, data[key])
+
+    def _hyphenated_name(self, most: int) -> Output[str]:
+        return self._names.apply(lambda names: names.hyphenated(most))
+
+    def _compact_name(self, most: int) -> Output[str]:
+        return self._names.apply(lambda names: names.compact(most))
+
+    def _cluster_name(self, logical: str, cluster: ClusterConfig) -> Output[str]:
+        # A cluster can't move into a managed network either.
+        fixed = (cluster.provisioned_size.name, cluster.priority, str(bool(self._config.network)))
+        return self._names.apply(lambda names: names.cluster(logical, *fixed))
+
+    def _add_workspace(self) -> None:
+        name, placement, protect = self._prefix, self._placement, self._config.protect
+        network = self._config.network
+        allowed_ips = network.submitter_ips if network else []
+        self._builder = ClusterConfig(size=network.image_build_size) if network else None
+        self.storage = Storage(
+            name, StorageArgs(placement, self._compact_name(24), allowed_ips, protect), self.child()
+        )
+        self.registry = Registry(
+            name,
+            RegistryArgs(placement, self._compact_name(50), bool(network), allowed_ips, protect),
+            self.child(),
+        )
+        self.vault = Vault(
+            name,
+            VaultArgs(
+                placement,
+                self._hyphenated_name(24),
+                self._login.tenant_id,
+                purge_protection=self._config.purge_protection,
+                private=bool(network),
+                protect=protect,
+            ),
+            self.child(),
+        )
+        self.monitoring = Monitoring(
+            name, MonitoringArgs(placement, self._hyphenated_name(63)), self.child()
+        )
+        self.workspace = Workspace(
+            name,
+            WorkspaceArgs(
+                placement,
+                self._hyphenated_name(32),
+                storage_account_id=self.storage.account.id,
+                key_vault_id=self.vault.vault.id,
+                application_insights_id=self.monitoring.insights.id,
+                container_registry_id=self.registry.registry.id,
+                network=network,
+                image_build_compute=self._cluster_name(_BUILDER, self._builder)
+                if self._builder
+                else None,
+                protect=protect,
+            ),
+            self.child(),
+        )
+
+    def _add_clusters(self) -> None:
+        first: list[pulumi.Resource] = []
+        if self._builder:
+            # The workspace approves its own private endpoints, as the first cluster is made.
+            scopes = {Role.NETWORK_APPROVER: self.group.id}
+            approver = self._access(
+                "workspace", self.workspace.principal_id, "ServicePrincipal", scopes
+            )
+            # A registry behind a network can't build, so a cluster does. It alone may push.
+            pusher = self._identity("builder", Role.ACR_PUSH)
+            first = [
+                self._cluster(_BUILDER, self._builder, pusher, [*approver.assignments]).compute
+            ]
+        self.identity = self._identity("clusters", Role.ACR_PULL)
+        self.clusters = {
+            logical: self._cluster(logical, cluster, self.identity, first)
+            for logical, cluster in self._config.enabled_clusters.items()
+        }
+
+    def _identity(self, purpose: str, registry_role: Role) -> ClusterIdentity:
+        scopes = {
+            registry_role: self.registry.registry.id,
+            Role.BLOB_CONTRIBUTOR: self.storage.account.id,
+        }
+        name = Output.concat(self._hyphenated_name(64), "-", purpose)
+        args = ClusterIdentityArgs(self._placement, name, self._login.subscription_id, scopes)
+        return ClusterIdentity(f"{self._prefix}-{purpose}", args, self.child())
+
+    def _cluster(
+        self,
+        logical: str,
+        config: ClusterConfig,
+        identity: ClusterIdentity,
+        after: list[pulumi.Resource],
+    ) -> Cluster:
+        args = ClusterArgs(
+            self._placement,
+            self.workspace.workspace.name,
+            self._cluster_name(logical, config),
+            config,
+            identity,
+            in_managed_network=bool(self._config.network),
+            after=after,
+        )
+        return Cluster(f"{self._prefix}-{logical}", args, self.child())
+
+    def _add_submitters(self) -> None:
+        config, login = self._config, self._login
+        types: dict[str, str] = {principal.id: principal.type for principal in config.submitters}
+        if config.deployer_can_submit:
+            guess = "User" if login.client_id == AZURE_CLI_CLIENT_ID else "ServicePrincipal"
+            types.setdefault(login.object_id.lower(), config.deployer_type or guess)
+        scopes = {
+            Role.DATA_SCIENTIST: self.workspace.workspace.id,
+            Role.BLOB_CONTRIBUTOR: self.storage.account.id,
+            Role.FILE_CONTRIBUTOR: self.storage.account.id,
+        }
+        if config.submitters_push_images:
+            scopes[Role.ACR_PUSH] = self.registry.registry.id
+        for principal_id, principal_type in types.items():
+            self._access(principal_id, principal_id, principal_type, scopes)
+
+    def _access(
+        self, who: str, principal_id: pulumi.Input[str], kind: str, scopes: dict[Role, Output[str]]
+    ) -> Access:
+        args = AccessArgs(self._login.subscription_id, principal_id, kind, scopes)
+        return Access(f"{self._prefix}-{who}", args, self.child())
+
+    def _describe(self) -> Output[StackOutputs]:
+        config = self._config
+
+        def describe(made: dict[str, Any]) -> StackOutputs:
+            return StackOutputs(
+                subscription_id=self._login.subscription_id,
+                tenant_id=self._login.tenant_id,
+                resource_group=made["group"],
+                location=config.location,
+                workspace=made["workspace"],
+                registry_login_server=made["registry"],
+                default_cluster=config.effective_default_cluster,
+                clusters={
+                    logical: ClusterOutput.describing(cluster, made["clusters"][logical])
+                    for logical, cluster in config.enabled_clusters.items()
+                },
+                data_assets={
+                    name: AssetOutput.describing(asset, name)
+                    for name, asset in config.data_assets.items()
+                },
+            )
+
+        return Output.all(
+            group=self.group.name,
+            workspace=self.workspace.workspace.name,
+            registry=self.registry.registry.login_server,
+            clusters={logical: each.compute.name for logical, each in self.clusters.items()},
+        ).apply(describe)

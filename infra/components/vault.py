@@ -1,0 +1,42 @@
+"""The workspace's Key Vault."""
+
+from dataclasses import dataclass
+
+from pulumi import Input, ResourceOptions
+from pulumi_azure_native import keyvault
+
+from infra.components.base import Component, Placement
+
+
+@dataclass(frozen=True)
+class VaultArgs:
+    placement: Placement
+    vault_name: Input[str]
+    tenant_id: Input[str]
+    purge_protection: bool = False
+    private: bool = False  # reached only through the managed network's endpoint
+    protect: bool = False
+
+
+class Vault(Component):
+    def __init__(self, name: str, args: VaultArgs, opts: ResourceOptions | None = None) -> None:
+        super().__init__("Vault", name, opts)
+        self.vault = keyvault.Vault(
+            name,
+            **args.placement.as_args(),
+            vault_name=args.vault_name,
+            properties=keyvault.VaultPropertiesArgs(
+                tenant_id=args.tenant_id,
+                sku=keyvault.SkuArgs(family="A", name=keyvault.SkuName.STANDARD),
+                # A list of access policies would erase the workspace's own on each update.
+                enable_rbac_authorization=True,
+                # Azure takes true or nothing, never false.
+                enable_purge_protection=args.purge_protection or None,
+                public_network_access="Disabled" if args.private else "Enabled",
+                network_acls=keyvault.NetworkRuleSetArgs(
+                    bypass="AzureServices", default_action="Deny" if args.private else "Allow"
+                ),
+            ),
+            opts=self.child(protect=args.protect),
+        )
+        self.register_outputs({"vault_id": self.vault.id})

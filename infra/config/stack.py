@@ -1,0 +1,179 @@
+"""The configuration of a whole stack. Pulumi.yaml declares the same top-level keys."""
+
+import ipaddress
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+
+from infra.config.clusters import ClusterConfig, Size, refuse_retired
+from infra.config.data import AssetConfig
+from infra.config.fields import Section, Text, Whole, did_you_mean, matching, one_of
+
+PrincipalType = Annotated[
+    Literal["User", "Group", "ServicePrincipal"],
+    one_of("User", "Group", "ServicePrincipal", managed_identity="ServicePrincipal"),
+]
+ClusterName = Annotated[
+    str, matching(r"[a-zA-Z][\w-]{0,63}", "a letter, then letters, digits, _ or -")
+]
+AssetName = Annotated[str, matching(r"[a-zA-Z0-9][\w-]{0,254}", "letters, digits, _ and -")]
+TagName = Annotated[
+    str, matching(r"[^<>%&\\?/]{1,128}", "up to 128 characters, and none of <>%&\\?/")
+]
+_GUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+def _public_range(text: str) -> str:
+    try:
+        network = ipaddress.IPv4Network(text)
+    except ValueError:
+        raise ValueError("Give an IPv4 address, or a range such as 203.0.113.0/24.") from None
+    private = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
+    if any(network.overlaps(ipaddress.IPv4Network(block)) for block in private):
+        raise ValueError("Azure sees only public addresses. Give that of your office or VPN.")
+    # Storage's firewall takes no /31 or /32.
+    if network.prefixlen == 31:
+        raise ValueError("Give its two addresses one by one.")
+    return str(network).removesuffix("/32")
+
+
+class Principal(Section):
+    id: Annotated[
+        str,
+        AfterValidator(lambda text: text.lower().strip("{}")),
+        matching(_GUID, "the object id, a GUID, as `az ad user show --id NAME --query id` prints"),
+    ]
+    type: PrincipalType
+
+
+class BudgetConfig(Section):
+    amount: float = Field(gt=0)  # a month, in the billing currency
+    emails: list[Annotated[str, matching(r"[^@\s,;]+@[^@\s,;]+\.\w+", "one email address")]] = (
+        Field(min_length=1, max_length=50)
+    )
+    # Azure takes five alerts, and one is for the forecast.
+    alert_percents: list[Annotated[Whole, Field(ge=1, le=1000)]] = Field([80, 100], max_length=4)
+
+
+class NetworkConfig(Section):
+    isolation: Annotated[
+        Literal["AllowInternetOutbound", "AllowOnlyApprovedOutbound"],
+        one_of("AllowInternetOutbound", "AllowOnlyApprovedOutbound"),
+    ]
+    allowed_hosts: list[
+        Annotated[
+            str,
+            AfterValidator(str.lower),
+            matching(r"(\*\.)?([a-z0-9-]+\.)+[a-z]+", "a host name, with no scheme or path"),
+        ]
+    ] = []
+    submitter_ips: list[Annotated[str, AfterValidator(_public_range)]] = []
+    image_build_size: Annotated[Size, AfterValidator(refuse_retired)] = Field(
+        default="Standard_D4s_v3",
+        validate_default=True,
+    )
+
+    @property
+    def approved_only(self) -> bool:
+        return self.isolation == "AllowOnlyApprovedOutbound"
+
+    @field_validator("allowed_hosts")
+    @classmethod
+    def _only_where_needed(cls, hosts: list[str], info: ValidationInfo) -> list[str]:
+        if hosts and info.data.get("isolation") == "AllowInternetOutbound":
+            raise ValueError("All hosts are allowed unless isolation is AllowOnlyApprovedOutbound.")
+        return hosts
+
+
+def _none_if_empty(value: Any) -> Any:
+    return value or None
+
+
+class StackConfig(Section):
+    name: Text = Field(max_length=100)  # in the names of resources; by default the stack's
+    location: Annotated[
+        str,
+        AfterValidator(lambda text: "".join(text.lower().split())),
+        matching(r"[a-z][a-z0-9]+", "a region's name, such as eastus"),
+    ]
+    clusters: dict[ClusterName, ClusterConfig] = {}
+    default_cluster: str | None = None
+    data_assets: dict[AssetName, AssetConfig] = {}
+    submitters: list[Principal] = []
+    deployer_can_submit: bool = False
+    deployer_type: PrincipalType | None = None
+    submitters_push_images: bool = False
+    protect: bool = False
+    purge_protection: bool = False
+    network: Annotated[NetworkConfig | None, BeforeValidator(_none_if_empty)] = None
+    budget: Annotated[BudgetConfig | None, BeforeValidator(_none_if_empty)] = None
+    # Azure takes 50, and two are ours.
+    tags: dict[TagName, Annotated[Text, Field(max_length=256)]] = Field({}, max_length=48)
+
+    @field_validator("clusters", "data_assets", "tags")
+    @classmethod
+    def _differ_by_more_than_case(cls, entries: dict[str, Any]) -> dict[str, Any]:
+        for name, count in Counter(map(str.lower, entries)).items():
+            if count > 1:
+                raise ValueError(
+                    f"Azure ignores letter case, so {name!r} is there twice. Keep one."
+                )
+        return entries
+
+    @field_validator("default_cluster")
+    @classmethod
+    def _is_a_cluster(cls, name: str | None, info: ValidationInfo) -> str | None:
+        # The context has the names even when one of the clusters is invalid.
+        names = list(info.data.get("clusters") or (info.context or {}).get("clusters", []))
+        if name and name not in names:
+            remedy = did_you_mean(name, names) if names else "Add it under clusters."
+            raise ValueError(f"There is no cluster {name!r}. {remedy}")
+        return name
+
+    @field_validator("submitters")
+    @classmethod
+    def _once_each(cls, principals: list[Principal]) -> list[Principal]:
+        unique = list(dict.fromkeys(principals))
+        for principal, count in Counter(each.id for each in unique).items():
+            if count > 1:
+                raise ValueError(f"{principal} is listed with two types. Keep the right one.")
+        return unique
+
+    @property
+    def enabled_clusters(self) -> dict[str, ClusterConfig]:
+        return {
+            name: self.clusters[name]
+            for name in sorted(self.clusters)
+            if self.clusters[name].enabled
+        }
+
+    @property
+    def effective_default_cluster(self) -> str | None:
+        enabled = self.enabled_clusters
+        return (
+            self.default_cluster if self.default_cluster in enabled else next(iter(enabled), None)
+        )
+
+    def warnings(self) -> Iterator[str]:
+        for name, cluster in self.enabled_clusters.items():
+            if cluster.size.retired:
+                outcome = (
+                    f"The fallback {cluster.provisioned_size.name} is provisioned instead."
+                    if cluster.falls_back
+                    else "It is requested anyway, as allow_retired says."
+                )
+                retired = f"Azure retired {cluster.size.name} ({cluster.size.retired})."
+                yield f"clusters.{name}: {retired} {outcome}"
+            if cluster.min_nodes:
+                yield f"clusters.{name}: {cluster.min_nodes} node(s) are paid for even when idle."
+        if self.default_cluster and self.default_cluster not in self.enabled_clusters:
+            instead = self.effective_default_cluster or "none"
+            yield f"default_cluster: {self.default_cluster} is off, so the default is {instead}."
+        if not self.submitters and not self.deployer_can_submit:
+            yield "submitters: Nobody may submit jobs. List someone, or set deployer_can_submit."
+        if self.network and self.network.approved_only and not self.network.allowed_hosts:
+            yield "network.allowed_hosts: No image can be built. List the hosts that builds need."
+        if self.budget and any(email.endswith("@example.com") for email in self.budget.emails):
+            yield "budget.emails: Alerts go to a placeholder. Give your own address."

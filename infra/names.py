@@ -1,0 +1,53 @@
+"""Physical names that Azure accepts, whatever the stack and its clusters are called."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+
+def stem(stack: str) -> str:
+    return _slug(f"amlstack-{stack}")
+
+
+def resource_group_prefix(stack: str) -> str:
+    """The provider adds eight random hex digits, and keeps them for as long as the group lives."""
+    return f"{stem(stack)[:70].rstrip('-')}-rg-"
+
+
+@dataclass(frozen=True)
+class Names:
+    """All end in the resource group's random digits.
+
+    Azure holds a deleted workspace's or vault's name for weeks, so a stack that is destroyed and
+    brought up again needs new ones.
+    """
+
+    stem: str
+    suffix: str
+
+    @classmethod
+    def of(cls, stack: str, group_name: str, subscription_id: str) -> "Names":
+        digits = re.search(r"[0-9a-f]{8}$", group_name)
+        # With Pulumi's auto-naming changed, the names must still be unique in the world.
+        return cls(stem(stack), digits[0] if digits else digest(subscription_id, group_name)[:8])
+
+    def hyphenated(self, most: int) -> str:
+        return f"{self.stem[: most - len(self.suffix) - 1].rstrip('-')}-{self.suffix}"
+
+    def compact(self, most: int) -> str:
+        return self.stem.replace("-", "")[: most - len(self.suffix)] + self.suffix
+
+    def cluster(self, logical: str, *fixed: str) -> str:
+        """Changes with what Azure can't change in place, and so makes Pulumi replace the cluster.
+
+        The `n` keeps it from ending in a hyphen and digits, which Azure refuses.
+        """
+        return f"{_slug(logical)[:16].rstrip('-')}-n{digest(self.suffix, logical, *fixed)[:6]}"
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")

@@ -1,0 +1,94 @@
+"""The stack's outputs: the one place where Pulumi and `jobs` meet. They hold no secret."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from infra.catalogue import Hardware
+from infra.config import AssetConfig, ClusterConfig
+
+SCHEMA_VERSION = 1
+
+
+class OutputsError(ValueError):
+    """Its message names the cause and the remedy."""
+
+
+class _Output(BaseModel):
+    # Unknown keys are ignored, so that a newer program can add some under the same version.
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class ClusterOutput(_Output):
+    name: str  # the physical one
+    min_nodes: int
+    max_nodes: int
+    priority: Literal["dedicated", "spot"]
+    size: Hardware
+
+    @classmethod
+    def describing(cls, cluster: ClusterConfig, name: str) -> Self:
+        return cls(
+            name=name,
+            min_nodes=cluster.min_nodes,
+            max_nodes=cluster.max_nodes,
+            priority=cluster.priority,
+            size=cluster.provisioned_size.hardware,
+        )
+
+
+class VersionOutput(_Output):
+    version: str
+    path: str
+    source: str | None = None  # None where the bytes are already in the datastore
+    sha256: str | None = None
+
+
+class AssetOutput(_Output):
+    format: str
+    versions: list[VersionOutput] = Field(min_length=1)  # the newest last
+
+    @classmethod
+    def describing(cls, asset: AssetConfig, name: str) -> Self:
+        versions = [
+            VersionOutput(
+                version=each.version,
+                path=asset.path(name, each),
+                source=None if each.is_in_datastore else each.source,
+                sha256=each.sha256,
+            )
+            for each in asset.versions
+        ]
+        return cls(format=asset.format, versions=versions)
+
+
+class StackOutputs(_Output):
+    schema_version: int = SCHEMA_VERSION
+    subscription_id: str
+    tenant_id: str
+    resource_group: str
+    location: str
+    workspace: str
+    registry_login_server: str
+    default_cluster: str | None = None
+    clusters: dict[str, ClusterOutput] = {}  # by logical name
+    data_assets: dict[str, AssetOutput] = {}
+
+    @classmethod
+    def read(cls, data: Any) -> Self:
+        """From what `pulumi stack output --json` prints, once parsed."""
+        if not isinstance(data, dict) or "schema_version" not in data:
+            raise OutputsError("These aren't an amlstack stack's outputs. Run `pulumi up` first.")
+        version = data["schema_version"]
+        if isinstance(version, int | float) and version > SCHEMA_VERSION:
+            raise OutputsError(
+                f"The outputs have schema_version {version}, and this release reads up to "
+                f"{SCHEMA_VERSION}. Upgrade amlstack."
+            )
+        try:
+            return cls.model_validate(data)
+        except ValidationError as invalid:
+            keys = ", ".join(".".join(map(str, error["loc"])) for error in invalid.errors())
+            raise OutputsError(
+                f"The outputs lack a valid {keys}. Run `pulumi up` to its end, and read them again."
+            ) from None

@@ -1,0 +1,1 @@
+"""A CrossGuard policy pack: `pulumi preview --policy-pack infra/policy`."""

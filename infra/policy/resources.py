@@ -1,0 +1,34 @@
+"""A resource as the rules see it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+UNKNOWN = object()  # in a preview, a value that comes from a resource which isn't made yet
+
+
+@dataclass(eq=False)
+class Resource:
+    type: str
+    name: str
+    props: Mapping[str, Any]
+    after: list["Resource"] = field(default_factory=list)
+    refers_to: dict[str, list["Resource"]] = field(default_factory=dict)  # by property
+
+    def is_a(self, *kinds: str) -> bool:
+        """A kind is `module:Class`, of the azure-native provider at any API version."""
+        provider, _, rest = self.type.partition(":")
+        module, _, name = rest.partition(":")
+        return provider == "azure-native" and f"{module.partition('/')[0]}:{name}" in kinds
+
+    def get(self, path: str, default: Any = None) -> Any:
+        value: Any = self.props
+        for key in path.split("."):
+            if value is UNKNOWN:
+                break
+            value = value.get(key) if isinstance(value, Mapping) else None
+        return default if value is None else value
+
+    def differs(self, path: str, *wanted: object, default: object = None) -> bool:
+        """An unknown value passes for now. The rule runs again in `up`, when it is known."""
+        return self.get(path, default) not in (*wanted, UNKNOWN)

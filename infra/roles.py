@@ -1,0 +1,13 @@
+"""Azure's built-in roles, by the id that each has in every subscription."""
+
+from enum import StrEnum
+
+
+class Role(StrEnum):
+    ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
+    ACR_PUSH = "8311e382-0749-4cb8-b61a-304f252e45ec"
+    BLOB_CONTRIBUTOR = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
+    DATA_SCIENTIST = "f6c7c914-8db3-469d-8ca1-694a8f32e121"
+    FILE_CONTRIBUTOR = "69566ab7-960f-475b-8e7c-b3118f30c6bd"
+    NETWORK_APPROVER = "b556d68e-0be0-4f35-a333-ad7ee1ce17ea"
+    OWNER = "8e3af657-a8ff-443c-a75c-2fe8c4bcb635"

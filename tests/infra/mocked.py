@@ -1,0 +1,132 @@
+"""Run the real `__main__.py` under Pulumi's mocks, and keep all that it registers."""
+
+import asyncio
+import contextvars
+import json
+import runpy
+from dataclasses import dataclass, field
+
+import pulumi
+from pulumi.runtime import mocks, rpc, settings, stack
+from pulumi.runtime.proto import engine_pb2
+from ruamel.yaml import YAML
+
+from infra.policy.resources import Resource
+from tests.infra import azure_native
+from tests.project import REPOSITORY
+
+
+def stack_file(name):
+    """Its config, without the namespace."""
+    config = YAML(typ="safe").load(REPOSITORY / f"Pulumi.{name}.yaml")["config"]
+    return {key.removeprefix("amlstack:"): value for key, value in config.items()}
+
+
+@dataclass(eq=False)
+class Registered(Resource):
+    request: object = None
+    id: str = ""
+    path: str = ""  # what its URN is made of: the types of its parents and itself, and its name
+
+    @property
+    def kind(self):
+        return self.type.removeprefix("azure-native:")
+
+
+@dataclass
+class Deployment:
+    resources: dict = field(default_factory=dict)  # by URN
+    outputs: dict = field(default_factory=dict)
+    warnings: list = field(default_factory=list)
+
+    def all(self, kind=""):
+        return [resource for resource in self.resources.values() if resource.kind.endswith(kind)]
+
+    def one(self, kind, name=""):
+        (resource,) = [each for each in self.all(kind) if each.name.endswith(name)]
+        return resource
+
+
+class _Azure(pulumi.runtime.Mocks):
+    def __init__(self, suffix, login):
+        self._suffix, self._login = suffix, login
+
+    def new_resource(self, args):
+        if not args.custom:
+            return None, {}
+        kind = args.typ.removeprefix("azure-native:")
+        inputs = self.named(kind, args.name, args.inputs)
+        return azure_native.resource_id(kind, inputs), azure_native.outputs(kind, inputs)
+
+    def named(self, kind, name, inputs):
+        return {azure_native.path_keys(kind)[-1]: name + self._suffix} | inputs
+
+    def call(self, args):
+        assert args.token == "azure-native:authorization:getClientConfig"
+        return self._login
+
+
+class _Monitor(mocks.MockMonitor):
+    """Mocks alone don't see options and dependencies."""
+
+    def __init__(self, azure, deployment):
+        super().__init__(azure)
+        self._deployment = deployment
+        self._types = {}
+
+    def RegisterResource(self, request):  # noqa: N802
+        response = super().RegisterResource(request)
+        types = self._types[response.urn] = [*self._types.get(request.parent, []), request.type]
+        if request.custom:
+            known = self._deployment.resources
+            assert response.urn not in known
+            kind = request.type.removeprefix("azure-native:")
+            known[response.urn] = Registered(
+                request.type,
+                request.name,
+                self.mocks.named(kind, request.name, rpc.deserialize_properties(request.object)),
+                after=[known[urn] for urn in request.dependencies if urn in known],
+                refers_to={
+                    key: [known[urn] for urn in used.urns if urn in known]
+                    for key, used in request.propertyDependencies.items()
+                },
+                request=request,
+                id=response.id,
+                path=f"{'$'.join(types[1:])}::{request.name}",
+            )
+        return response
+
+
+def deploy(config, name="dev", suffix="4f1c2a9b", login=azure_native.LOGIN, secrets=()):
+    deployment = Deployment()
+
+    def log(request):
+        if request.severity == engine_pb2.WARNING:
+            deployment.warnings.append(request.message)
+
+    async def run():
+        azure = _Azure(suffix, login)
+        monitor = _Monitor(azure, deployment)
+        settings.set_root_resource(None)
+        pulumi.runtime.set_mocks(azure, "amlstack", name, preview=False, monitor=monitor)
+        settings.get_engine().Log = log
+        pulumi.runtime.set_all_config(
+            {
+                (key if ":" in key else f"amlstack:{key}"): (
+                    value if isinstance(value, str) else json.dumps(value)
+                )
+                for key, value in config.items()
+            },
+            [f"amlstack:{key}" for key in secrets],
+        )
+        await stack.run_pulumi_func(lambda: runpy.run_path(str(REPOSITORY / "__main__.py")))
+        deployment.outputs = await pulumi.Output.from_input(
+            settings.get_root_resource().outputs
+        ).future()
+
+    try:
+        contextvars.Context().run(asyncio.run, run())
+    except pulumi.RunError as error:
+        error.made = deployment.resources
+        raise
+    return deployment
