@@ -5,7 +5,7 @@ COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test lint install policy lock
+.PHONY: run test test-image test-image-full lint install policy lock
 
 run: install
 	$(BIN)/python -m jobs.submit $(ARGS)
@@ -13,11 +13,19 @@ run: install
 test: install policy
 	$(BIN)/python -m pytest $(ARGS)
 
+# These build docker/ on a Debian base, so they need root, container tools and package mirrors.
+test-image: install
+	$(BIN)/python -m pytest tests/image/test_image.py $(ARGS)
+
+test-image-full: install
+	$(BIN)/python -m pytest tests/image/test_full_image.py $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/hadolint docker/Dockerfile
 
 install: .venv/.installed
 

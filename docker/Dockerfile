@@ -3,6 +3,22 @@
 ARG BASE_IMAGE=pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime
 FROM ${BASE_IMAGE}
 
+# Azure starts MPI jobs with the image's own mpirun, which reaches the other nodes over SSH.
+# The host keys stay, as its sshd needs some, and the nodes take no SSH from outside.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
+        openmpi-bin openssh-client openssh-server \
+    && rm -rf /var/lib/apt/lists/* \
+    && mkdir -p /run/sshd
+ENV OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PIP_BREAK_SYSTEM_PACKAGES=1
+
 # The lock leaves out torch and CUDA, and --no-deps keeps pip from replacing the base's.
-COPY requirements.txt /tmp/requirements.txt
-RUN PIP_BREAK_SYSTEM_PACKAGES=1 python -m pip install --no-cache-dir --no-deps -r /tmp/requirements.txt
+COPY requirements.txt /opt/amlstack/requirements.txt
+RUN python -m pip install --no-cache-dir --no-deps --requirement /opt/amlstack/requirements.txt
+
+# Not CUDA_VERSION, which NVIDIA's bases set as a variable that would win over the argument.
+ARG EXPECTED_CUDA=12.6
+ARG IMPORTS="accelerate azureml.mlflow matplotlib mlflow pyarrow pytorch_accelerated safetensors timm torchvision"
+COPY check.py /opt/amlstack/check.py
+RUN MLFLOW_DISABLE_TELEMETRY=true python /opt/amlstack/check.py "${EXPECTED_CUDA}" "${IMPORTS}"

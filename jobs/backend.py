@@ -1,16 +1,19 @@
 """What the command line asks of a back end, and what it gets back."""
 
-from collections.abc import Iterator
-from datetime import datetime
+import math
+import secrets
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import BaseModel, ConfigDict
 
-from jobs.findings import Findings
+from jobs.findings import Findings, RefusedError
 from jobs.plan.plan import Plan, Versions
 from jobs.plan.planner import Draft, Hardware
+from jobs.spec.job import Job
 
 
 class Status(StrEnum):
@@ -18,8 +21,15 @@ class Status(StrEnum):
 
     NOT_STARTED = "NotStarted"
     STARTING = "Starting"
+    PROVISIONING = "Provisioning"
+    PREPARING = "Preparing"
+    QUEUED = "Queued"
     RUNNING = "Running"
     FINALIZING = "Finalizing"
+    CANCEL_REQUESTED = "CancelRequested"
+    NOT_RESPONDING = "NotResponding"
+    PAUSED = "Paused"
+    UNKNOWN = "Unknown"
     COMPLETED = "Completed"
     FAILED = "Failed"
     CANCELED = "Canceled"
@@ -29,12 +39,16 @@ class Status(StrEnum):
         return self in (Status.COMPLETED, Status.FAILED, Status.CANCELED)
 
 
+class UnreachableError(RefusedError):
+    """The service didn't answer, or was overloaded. Asking again later may work."""
+
+
 class Failure(BaseModel):
     """The process that failed first."""
 
     rank: int
     node: int
-    exit_code: int  # negative for a signal
+    exit_code: int | None  # negative for a signal; None where Azure doesn't say
     log: str  # below the job's folder
     log_tail: str
 
@@ -50,32 +64,47 @@ class Run(BaseModel):
     attempts: int = 0
     versions: Versions
     metrics: dict[str, float | None] = {}  # the last value of each; None if it isn't finite
-    dir: str | None = None
+    dir: str | None = None  # of a local job
+    url: str | None = None  # of an Azure job, in the studio
     display_name: str | None = None
     experiment_name: str | None = None
     nodes: int = 1
     created: datetime
     started: datetime | None = None
     ended: datetime | None = None
-    reason: str | None = None  # why it didn't complete
+    reason: str | None = None  # why it waits, or didn't complete
     failure: Failure | None = None
     warnings: list[str] = []
     tracking_uri: str | None = None
     mlflow_run_id: str | None = None
 
 
+def new_job_name(job: Job) -> str:
+    stem = (job.experiment_name or "job")[:60]
+    return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def finite_metrics(last: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: last[name] if math.isfinite(last[name]) else None for name in sorted(last)}
+
+
 class Backend(Hardware, Protocol):
     stack: str
+    default_job: str
+    # Whether a job that the user stops following should stop too.
+    cancels_on_interrupt: bool
+    longest_poll_seconds: float
 
-    def check(self, draft: Draft, findings: Findings, *, dry_run: bool) -> None:
-        """Add what this back end has to say about the job."""
+    def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
+        """Settle what depends on the stack, and add what this back end has to say."""
 
     def submit(self, plan: Plan, *, detach: bool) -> Run: ...
 
     def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
         """The plan of an earlier job, once it is checked that it can run again."""
 
-    def get(self, name: str, *, live_metrics: bool = False) -> Run: ...
+    def get(self, name: str, *, detailed: bool = False) -> Run:
+        """With `detailed`, also what is slow to get: the metrics so far, and why it failed."""
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         """Newest first."""

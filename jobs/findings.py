@@ -33,7 +33,8 @@ class RefusedError(Exception):
 class Findings:
     """Collects findings, so that the user gets them all at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, force: bool = False) -> None:
+        self._force = force
         self._found: dict[Finding, None] = {}  # an ordered set
 
     def __iter__(self) -> Iterator[Finding]:
@@ -44,6 +45,10 @@ class Findings:
 
     def refuse(self, where: str, message: str) -> None:
         self.extend([Finding(Level.ERROR, where, message)])
+
+    def object_to(self, where: str, message: str) -> None:
+        """Refuse a valid job that can't work or surely wastes money, unless the user insists."""
+        (self.warn if self._force else self.refuse)(where, message)
 
     def warn(self, where: str, message: str) -> None:
         self.extend([Finding(Level.WARNING, where, message)])

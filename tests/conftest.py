@@ -7,8 +7,11 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests.engine.stack import Stack
 from tests.guard import loopback_guard
 from tests.project import Project
+
+pytest_plugins = ["tests.stand_in.fixtures"]
 
 loopback_guard.install()
 os.environ.update(
@@ -46,6 +49,21 @@ def conformance_dir():
     if not folder:
         pytest.skip("AMLSTACK_CONFORMANCE_DIR doesn't name Microsoft's examples and schemas")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def new_stack(tmp_path, conformance_dir):
+    if not shutil.which("pulumi"):
+        pytest.skip("pulumi isn't on the PATH")
+    return lambda name: Stack(tmp_path, conformance_dir, name)
+
+
+@pytest.fixture
+def python_310():
+    """With the training stack, and without amlstack."""
+    if not (python := os.environ.get("AMLSTACK_PYTHON_310")):
+        pytest.skip("AMLSTACK_PYTHON_310 doesn't name a Python with requirements/node-py310.txt")
+    return Path(python)
 
 
 @pytest.fixture(scope="session")

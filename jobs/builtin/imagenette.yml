@@ -16,6 +16,7 @@ inputs:
   data:
     type: uri_folder
     path: azureml:imagenette@latest
+    mode: download  # a few large shards, then read at random
   model: resnetrs50
   image_size: 224
   augment: randaugment

@@ -21,11 +21,16 @@ def run_as_data(run: Run) -> dict[str, Any]:
     return run.model_dump(mode="json")
 
 
-def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> None:
-    terminal.report(Finding(Level.WARNING, run.name, warning) for warning in run.warnings)
+def print_failure(run: Run, followed_rank: int | None) -> None:
+    """The end of the failed rank's log, unless the user has just watched it."""
     if run.failure and run.failure.log_tail and run.failure.rank != followed_rank:
         tail = "\n".join(f"  | {line}" for line in run.failure.log_tail.split("\n"))
         terminal.say(f"\nThe end of {run.failure.log}:\n{tail}\n")
+
+
+def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> None:
+    terminal.report(Finding(Level.WARNING, run.name, warning) for warning in run.warnings)
+    print_failure(run, followed_rank)
     if as_json:
         if run.reason:
             terminal.say(run.reason)
@@ -36,7 +41,7 @@ def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> N
     if run.reason:
         console.print(_text(run.reason))
     rows = list(_details(run))
-    width = max(len(label) for label, _ in rows)
+    width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
         console.print(Text.assemble("  ", _text(label.ljust(width), "dim"), "  ", _text(value)))
 
@@ -71,6 +76,8 @@ def _status(run: Run) -> Text:
 
 
 def _duration(run: Run) -> str:
+    if run.status.is_final and not run.ended:
+        return ""
     elapsed = (run.ended or datetime.now(UTC)) - run.created
     return f"({timedelta(seconds=round(elapsed.total_seconds()))})"
 
@@ -80,7 +87,8 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
         yield name, "not finite" if value is None else f"{value:.6g}"
     if run.versions.code:
         yield "code", run.versions.code
-    yield "environment", run.versions.environment
+    if run.versions.environment:
+        yield "environment", run.versions.environment
     for name, version in run.versions.data.items():
         yield f"inputs.{name}", version or "not versioned"
     if run.dir:
@@ -91,7 +99,9 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
             if any(folder.glob(f"{name}/*")):
                 yield label, _short(folder / name)
         yield "logs", _short(folder / "user_logs")
-    if run.mlflow_run_id:
+    if run.url:
+        yield "studio", run.url
+    if run.tracking_uri:
         yield "metrics", f"MLflow run {run.mlflow_run_id} in {run.tracking_uri}"
 
 

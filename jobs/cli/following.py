@@ -4,21 +4,24 @@ import argparse
 import codecs
 import sys
 import time
+from collections.abc import Iterator
 from typing import TextIO
 
-from jobs.backend import Backend, Run, Status
+from jobs.backend import Backend, Run, Status, UnreachableError
 from jobs.cli import terminal
 from jobs.cli.display import print_run
+from jobs.cli.stacks import command_for
 from jobs.cli.terminal import ExitStatus
 from jobs.plan.plan import Plan
 
-_POLL_SECONDS = 0.1
+_FIRST_POLL_SECONDS = 0.1
 
 
 def start(backend: Backend, plan: Plan, args: argparse.Namespace) -> ExitStatus:
     run = backend.submit(plan, detach=args.detach)
+    follow = command_for(args, "logs", run.name, "--follow")
     if args.detach:
-        terminal.say(f"Started. Follow it with: amlstack logs {run.name} --follow")
+        terminal.say(f"Started. Follow it with: {follow}")
         if args.json:
             print_run(run, as_json=True)
         else:
@@ -26,10 +29,21 @@ def start(backend: Backend, plan: Plan, args: argparse.Namespace) -> ExitStatus:
         return ExitStatus.OK
     try:
         terminal.say(f"Starting {run.name} on {run.nodes} node(s). The log of rank 0 follows.")
+        if run.url:
+            terminal.say(run.url)
         run = stream_log(backend, run.name, 0, sys.stderr, follow=True)
     except KeyboardInterrupt:
-        terminal.say("\nCanceling.")
-        print_run(cancel_and_wait(backend, run.name), as_json=args.json)
+        if backend.cancels_on_interrupt:
+            terminal.say("\nCanceling.")
+            print_run(cancel_and_wait(backend, run.name), as_json=args.json)
+        else:
+            cancel = command_for(args, "cancel", run.name)
+            terminal.say(
+                f"\nThe job goes on, and so does its cost.\n"
+                f"  To follow it: {follow}\n  To stop it:   {cancel}"
+            )
+            if args.json:
+                print_run(run, as_json=True)
         return ExitStatus.INTERRUPTED
     print_run(run, as_json=args.json, followed_rank=0)
     return exit_status(run)
@@ -41,23 +55,42 @@ def exit_status(run: Run) -> ExitStatus:
 
 def stream_log(backend: Backend, name: str, rank: int, out: TextIO, *, follow: bool) -> Run:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    offset = 0
+    offset, last_said, pauses = 0, "", _pauses(backend)
     while True:
-        # The status is read first, so that a job seen to have ended has no more to write.
-        run = backend.get(name)
-        while chunk := backend.read_log(name, rank, offset):
-            offset += len(chunk)
-            out.write(terminal.as_text(decoder.decode(chunk)))
-            out.flush()
-        if run.status.is_final or not follow:
-            out.write(decoder.decode(b"", final=True))
-            return run
-        time.sleep(_POLL_SECONDS)
+        try:
+            # The status is read first, so that a job seen to have ended has no more to write.
+            run = backend.get(name)
+            while chunk := backend.read_log(name, rank, offset):
+                offset += len(chunk)
+                out.write(terminal.as_text(decoder.decode(chunk)))
+                out.flush()
+                pauses = _pauses(backend)
+            if run.status.is_final or not follow:
+                out.write(decoder.decode(b"", final=True))
+                return backend.get(name, detailed=True) if follow else run
+            news = f"{run.status}: {run.reason}" if run.reason else ""
+        except UnreachableError:
+            if not follow:
+                raise
+            news = "Azure isn't answering. The job goes on, and we keep trying."
+        if news and news != last_said:
+            terminal.say(news)
+        last_said = news
+        time.sleep(next(pauses))
 
 
 def cancel_and_wait(backend: Backend, name: str) -> Run:
     if not backend.get(name).status.is_final:
         backend.cancel(name)
+    pauses = _pauses(backend)
     while not (run := backend.get(name)).status.is_final:
-        time.sleep(_POLL_SECONDS)
+        time.sleep(next(pauses))
     return run
+
+
+def _pauses(backend: Backend) -> Iterator[float]:
+    """Ever longer while nothing happens, so that a long job isn't throttled for asking."""
+    pause = max(_FIRST_POLL_SECONDS, backend.longest_poll_seconds / 10)
+    while True:
+        yield pause
+        pause = min(backend.longest_poll_seconds, pause * 1.3)

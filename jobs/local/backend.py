@@ -9,24 +9,36 @@ from pathlib import Path
 
 from amlstack_runtime.hardware import visible_gpus
 from jobs.backend import Run, Status
+from jobs.data.assets import Assets, AssetVersion
+from jobs.data.cache import materialise
 from jobs.findings import Findings, RefusedError, refusal
+from jobs.image.building import build_once, plain_image
+from jobs.image.engine import RUNNERS, Engine
 from jobs.local import checks
+from jobs.local.containers import Container
+from jobs.local.data import dev_assets
 from jobs.local.ending import finish_if_abandoned
 from jobs.local.processes import start_module
 from jobs.local.store import JobFolder, Record, now
+from jobs.logs import CHUNK_BYTES
 from jobs.plan.plan import Plan
 from jobs.plan.planner import Draft, data_versions
+from jobs.plan.references import Reference
 from jobs.plan.snapshots import is_intact
+from jobs.progress import Progress
 from jobs.spec.job import Job, is_remote
-
-_LOG_CHUNK_BYTES = 2**20
 
 
 class LocalBackend:
     stack = "local"
+    default_job = "quickstart"
+    cancels_on_interrupt = True
+    longest_poll_seconds = 0.1
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, progress: Progress, *, in_container: bool = False) -> None:
         self.home = home
+        self._progress = progress
+        self._in_container = in_container
         # Holding these keeps each attached supervisor's standard input open while we live.
         self._supervisors: list[subprocess.Popen[bytes]] = []
 
@@ -37,14 +49,42 @@ class LocalBackend:
     def gpus_per_node(self, job: Job) -> int:
         return self._gpus // job.nodes
 
-    def check(self, draft: Draft, findings: Findings, *, dry_run: bool) -> None:
-        where = draft.document.where
-        checks.check_size(draft.job, self._gpus, where, findings)
-        checks.check_runnable(draft.job, where, findings.warn if dry_run else findings.refuse)
+    @functools.cached_property
+    def _assets(self) -> Assets:
+        return dev_assets()
+
+    def _fetchable(self, job: Job) -> dict[str, AssetVersion]:
+        if not any(Reference.parse(data.path) for data in job.data_inputs.values()):
+            return {}  # and a mistake in the stack file is then no reason to refuse the job
+        return {key: asset for key, asset in self._assets.used_by(job) if asset.declared.source}
+
+    def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
+        if fetchable := self._fetchable(draft.job):
+            draft = draft.with_job(inputs=self._assets.pinned_inputs(draft.job))
+        job, where = draft.job, draft.document.where
+        checks.check_size(job, self._gpus, where, findings)
+        checks.check_runnable(job, fetchable, where, findings.warn if dry_run else findings.refuse)
         if not findings.refused:
-            checks.note_differences(draft.job, where, findings)
+            checks.check_environment(job, where, findings, in_container=self._in_container)
+            checks.note_differences(job, where, findings)
+        return draft
+
+    def _with_local_data(self, job: Job) -> Job:
+        inputs = dict(job.inputs)
+        for key, asset in self._fetchable(job).items():
+            path = materialise(asset, self.home, self._progress)
+            inputs[key] = job.data_inputs[key].replace(path=str(path))
+        return job.replace(inputs=inputs)
+
+    def _container(self, plan: Plan) -> Container | None:
+        if not self._in_container:
+            return None
+        engine = Engine.find(RUNNERS)
+        image = plain_image(plan.job) or build_once(plan, engine, self._progress)
+        return Container(program=engine.program, image=image)
 
     def submit(self, plan: Plan, *, detach: bool) -> Run:
+        job, container = self._with_local_data(plan.job), self._container(plan)
         folder = JobFolder.create(self.home, plan.job)
         run = Run(
             name=folder.name,
@@ -61,7 +101,8 @@ class LocalBackend:
         with folder.lock() as lock, folder.supervisor_log.open("ab") as log:
             assert lock
             (folder.path / "job.yml").write_text(plan.to_yaml(), encoding="utf-8")
-            folder.write(Record(run=run, job=plan.job.to_data(), token=secrets.token_hex(16)))
+            token = secrets.token_hex(16)
+            folder.write(Record(run=run, job=job.to_data(), token=token, container=container))
             supervisor = start_module(
                 "jobs.local.supervisor",
                 str(folder.path),
@@ -75,12 +116,16 @@ class LocalBackend:
         return _located(run, folder)
 
     def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
-        plan = JobFolder.named(self.home, name).plan()
+        folder = JobFolder.named(self.home, name)
+        plan = folder.plan()
         job = plan.job
+        self._in_container = folder.read().container is not None
         checks.check_size(job, self._gpus, lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
-        versions = data_versions(job)
+        # A declared asset keeps its name, though the record has the path of its copy.
+        named = {key: v for key, v in plan.versions.data.items() if v and is_remote(v)}
+        versions = data_versions(job) | named
         for key, data in job.data_inputs.items():
             if not is_remote(data.path) and not Path(data.path).exists():
                 findings.refuse(name, f"Input '{key}' is no longer at {data.path}. Put it back.")
@@ -90,10 +135,10 @@ class LocalBackend:
             job=job.replace(name=None), versions=plan.versions.model_copy(update={"data": versions})
         )
 
-    def get(self, name: str, *, live_metrics: bool = False) -> Run:
+    def get(self, name: str, *, detailed: bool = False) -> Run:
         folder = JobFolder.named(self.home, name)
         run = finish_if_abandoned(folder)
-        if live_metrics and run.mlflow_run_id and not run.status.is_final:
+        if detailed and run.mlflow_run_id and not run.status.is_final:
             from jobs.local.tracking import Tracker
 
             run = run.model_copy(update={"metrics": Tracker(self.home).metrics(run.mlflow_run_id)})
@@ -112,7 +157,7 @@ class LocalBackend:
         try:
             with _log_file(JobFolder.named(self.home, name), rank).open("rb") as log:
                 log.seek(offset)
-                return log.read(_LOG_CHUNK_BYTES)
+                return log.read(CHUNK_BYTES)
         except FileNotFoundError:  # not started yet
             return b""
 

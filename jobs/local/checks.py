@@ -1,9 +1,10 @@
 """What this machine can't run, and where it runs a job differently from Azure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from jobs import settings
 from jobs.findings import Findings
+from jobs.image.building import build_context, plain_image
 from jobs.plan.command import pasted_text
 from jobs.plan.counts import world_size
 from jobs.spec.job import Job, Part, is_remote
@@ -35,7 +36,9 @@ def check_size(job: Job, gpus: int, where: Where, findings: Findings) -> None:
         )
 
 
-def check_runnable(job: Job, where: Where, report: Callable[[str, str], None]) -> None:
+def check_runnable(
+    job: Job, fetchable: Container[str], where: Where, report: Callable[[str, str], None]
+) -> None:
     """These jobs are right for Azure, so a dry run reports them and goes on."""
     if job.distribution and job.distribution.type != "pytorch":
         report(
@@ -46,7 +49,7 @@ def check_runnable(job: Job, where: Where, report: Callable[[str, str], None]) -
     if job.code and is_remote(job.code):
         report(where("code"), "The code isn't on this machine. Name a copy with --set code=FOLDER.")
     for name, data in job.data_inputs.items():
-        if is_remote(data.path) and pasted_text(data) is None:
+        if is_remote(data.path) and pasted_text(data) is None and name not in fetchable:
             report(
                 where("inputs", name, "path"),
                 f"Input '{name}' isn't on this machine. Name a local copy with "
@@ -54,8 +57,20 @@ def check_runnable(job: Job, where: Where, report: Callable[[str, str], None]) -
             )
 
 
+def check_environment(job: Job, where: Where, findings: Findings, *, in_container: bool) -> None:
+    if not in_container:
+        findings.note(
+            where("environment"), "Locally the job runs in this Python, not in its image."
+        )
+    elif not build_context(job) and not plain_image(job):
+        findings.refuse(
+            where("environment"),
+            "Only Azure can make this environment's image. For --env container, give an `image` "
+            "with no conda file, or a local `build`.",
+        )
+
+
 def note_differences(job: Job, where: Where, findings: Findings) -> None:
-    findings.note(where("environment"), "Locally the job runs in this Python, not in its image.")
     parts: dict[tuple[str, ...], Part] = {(): job, ("resources",): job.resources}
     parts |= {("inputs", name): data for name, data in job.data_inputs.items()}
     for path, part in parts.items():

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 from jobs.backend import Failure, Run, Status
+from jobs.image.engine import Engine
 from jobs.local import nodes, processes
 from jobs.local.collection import collect
+from jobs.local.containers import label_of
 from jobs.local.store import JobFolder, now
 
 
@@ -14,6 +16,8 @@ def finish(
 ) -> Run:
     """The caller holds the job's lock."""
     record = folder.read()
+    if record.container:  # a container outlives a client that was killed
+        Engine(record.container.program).remove_containers(label_of(record.token))
     processes.end_all(lambda: processes.carrying(record.token))
     warnings: list[str] = []
     try:

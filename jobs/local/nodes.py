@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,14 @@ class Nodes:
 
     def working_folder(self, node: int) -> Path:
         return self.links / "job" / "nodes" / str(node) / "code"
+
+    def mounts(self) -> Iterator[tuple[Path, bool]]:
+        """What a container must see of this machine, and whether it may write there."""
+        for data in self.job.data_inputs.values():
+            if pasted_text(data) is None:
+                yield Path(data.path), False
+        for path in (self.links, self.folder.path, self.folder.home / "mlflow"):
+            yield path, True
 
     def python_folder(self) -> Path:
         """A folder in which `python` is the host's."""

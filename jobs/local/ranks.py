@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import selectors
 import subprocess
 import time
@@ -13,13 +12,7 @@ from typing import Self
 
 from jobs.local.processes import start_module
 from jobs.local.warden import Exit, Order
-
-TAIL_LINES = 30
-_TAIL_BYTES = 16 * 1024
-# What gloo, NCCL and torch's store say on a healthy rank when another rank dies.
-_LOST_A_PEER = re.compile(
-    r"Connection (closed|reset) by (remote )?peer|remote process exited|DistNetworkError"
-)
+from jobs.logs import TAIL_BYTES, lost_a_peer, tail_of
 
 
 @dataclass
@@ -32,15 +25,14 @@ class Rank:
     def log_tail(self) -> str:
         try:
             with self.log.open("rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
-                lines = log.read(_TAIL_BYTES).decode(errors="replace").splitlines()
+                log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
+                return tail_of(log.read(TAIL_BYTES))
         except OSError:
             return ""
-        return "\n".join(lines[-TAIL_LINES:])
 
     @property
     def lost_a_peer(self) -> bool:
-        return bool(_LOST_A_PEER.search(self.log_tail()))
+        return lost_a_peer(self.log_tail())
 
 
 class Ranks:

@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +15,10 @@ from typing import IO, Any, Self
 from pydantic import BaseModel
 
 from jobs import settings
-from jobs.backend import Run
+from jobs.backend import Run, new_job_name
 from jobs.findings import refusal, suggest
+from jobs.local.containers import Container
+from jobs.logs import log_name
 from jobs.plan.plan import Plan
 from jobs.spec.job import Job
 
@@ -31,6 +32,7 @@ class Record(BaseModel):
     run: Run
     job: dict[str, Any]  # the plan's
     token: str  # in the environment of each of the job's processes
+    container: Container | None = None
     links: str | None = None  # the temporary folder of links without spaces
 
 
@@ -59,8 +61,7 @@ class JobFolder:
         """Making the folder claims the name, even against a job started at the same moment."""
         jobs = settings.home_folder(home, "jobs")
         while True:
-            stem = (job.experiment_name or "job")[:60]
-            name = job.name or f"{stem}-{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+            name = job.name or new_job_name(job)
             try:
                 (jobs / name).mkdir()
             except FileExistsError:
@@ -90,8 +91,7 @@ class JobFolder:
         return self.path / "system_logs" / "supervisor.log"
 
     def log(self, job: Job, rank: int) -> Path:
-        name = f"std_log_process_{rank}.txt" if job.distribution else "std_log.txt"
-        return self.path / "user_logs" / name
+        return self.path / log_name(rank, distributed=job.distribution is not None)
 
     def read(self) -> Record:
         file = self.path / "job.json"

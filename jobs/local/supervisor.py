@@ -15,6 +15,7 @@ from typing import NamedTuple
 from amlstack_runtime.hardware import usable_cores, visible_gpus
 from jobs.backend import Failure, Status
 from jobs.local import machine, variables
+from jobs.local.containers import label_of
 from jobs.local.ending import finish
 from jobs.local.nodes import Nodes, make_links_folder
 from jobs.local.processes import GRACE_SECONDS, TOKEN_VARIABLE
@@ -82,21 +83,30 @@ class Supervisor:
     def _start_ranks(
         self, ranks: Ranks, nodes: Nodes, job_variables: dict[str, str], port: int
     ) -> None:
-        job = self._job
-        host = variables.host_variables(os.environ, nodes.python_folder())
+        job, record = self._job, self._folder.read()
         for node, share in enumerate(machine.divide(job.nodes, usable_cores(), visible_gpus())):
             cwd = str(nodes.working_folder(node))
-            env = host | variables.share_variables(job, share) | job_variables | {"PWD": cwd}
-            env = variables.hiding_our_packages(env | job.environment_variables)
+            on_node = variables.share_variables(job, share) | job_variables | {"PWD": cwd}
+            on_node |= job.environment_variables
             for rank in range(node * job.processes_per_node, (node + 1) * job.processes_per_node):
-                order = Order(
-                    command=nodes.command(node),
-                    cwd=cwd,
-                    env=env | variables.rank_variables(job, rank, port),
-                    log=str(self._folder.log(job, rank)),
-                    cores=share.cores,
+                command, env = (
+                    nodes.command(node),
+                    on_node | variables.rank_variables(job, rank, port),
                 )
-                ranks.start(order)
+                if record.container:
+                    command, env = record.container.wrap(
+                        command,
+                        cwd=cwd,
+                        env=variables.rehearsal_variables("lo") | env,
+                        mounts=nodes.mounts(),
+                        gpus=bool(share.gpus),
+                        label=label_of(record.token),
+                    )
+                else:
+                    host = variables.host_variables(os.environ, nodes.python_folder())
+                    env = variables.hiding_our_packages(host | env)
+                log = str(self._folder.log(job, rank))
+                ranks.start(Order(command=command, cwd=cwd, env=env, log=log, cores=share.cores))
 
     def _watch(self, ranks: Ranks) -> Outcome:
         started, timeout = time.monotonic(), self._job.limits.timeout

@@ -1,7 +1,6 @@
 """Each job's MLflow run, in one SQLite database for the home. Importing this takes seconds."""
 
 import logging
-import math
 import os
 import tempfile
 from pathlib import Path
@@ -10,7 +9,7 @@ from urllib.parse import quote, unquote, urlparse
 from filelock import FileLock
 
 from jobs import settings
-from jobs.backend import Status
+from jobs.backend import Status, finite_metrics
 from jobs.findings import refusal
 from jobs.spec.job import Job
 
@@ -72,8 +71,7 @@ class Tracker:
         self._client.set_terminated(run_id, _RUN_STATUS[status])
 
     def metrics(self, run_id: str) -> dict[str, float | None]:
-        last: dict[str, float] = self._client.get_run(run_id).data.metrics
-        return {name: last[name] if math.isfinite(last[name]) else None for name in sorted(last)}
+        return finite_metrics(self._client.get_run(run_id).data.metrics)
 
     def artifacts(self, run_id: str) -> Path:
         return Path(unquote(urlparse(str(self._client.get_run(run_id).info.artifact_uri)).path))

@@ -23,9 +23,12 @@ _SCRUBBED = re.compile(
 def host_variables(inherited: Mapping[str, str], python_folder: Path) -> dict[str, str]:
     """What stands in for the image's own environment."""
     env = {name: value for name, value in inherited.items() if not _SCRUBBED.fullmatch(name)}
-    interface = "lo0" if sys.platform == "darwin" else "lo"
-    return env | {
-        "PATH": os.pathsep.join([str(python_folder), env.get("PATH", os.defpath)]),
+    path = os.pathsep.join([str(python_folder), env.get("PATH", os.defpath)])
+    return env | {"PATH": path} | rehearsal_variables("lo0" if sys.platform == "darwin" else "lo")
+
+
+def rehearsal_variables(interface: str) -> dict[str, str]:
+    return {
         "PYTHONUNBUFFERED": "1",
         # Otherwise these pick the interface that the host's name resolves to.
         "GLOO_SOCKET_IFNAME": interface,

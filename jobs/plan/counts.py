@@ -26,7 +26,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     if machines is None:
         return job
     if machines != job.nodes and not follows("inputs", MACHINES):
-        findings.refuse(
+        findings.object_to(
             document.where("inputs", MACHINES),
             f"inputs.{MACHINES} is {machines}, but the job has {job.nodes} nodes. "
             "Set the count with --nodes, which changes both.",
@@ -44,7 +44,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
         elif nodes_changed and machines:
             processes = job.nodes * max(1, processes // machines)
     if processes < job.nodes or processes % job.nodes:
-        findings.refuse(
+        findings.object_to(
             document.where("inputs", PROCESSES),
             f"inputs.{PROCESSES} is {processes}, which {job.nodes} nodes can't share evenly. "
             f"It counts the processes of all nodes, so make it a multiple of {job.nodes}.",

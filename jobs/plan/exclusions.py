@@ -24,6 +24,11 @@ def is_clutter(path: Path, *, is_folder: bool) -> bool:
     return is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists())
 
 
+def is_never_data(name: str) -> bool:
+    """By name alone, as data has too many files to read each for a key."""
+    return name in _CLUTTER or bool(_SECRET_NAME.fullmatch(name))
+
+
 def is_secret(path: Path, *, is_folder: bool) -> bool:
     names = [path.name, path.resolve().name] if path.is_symlink() else [path.name]
     if any(_SECRET_NAME.fullmatch(name) for name in names):

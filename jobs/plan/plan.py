@@ -16,7 +16,7 @@ class Versions(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     code: str | None
-    environment: str
+    environment: str | None  # None for a job that another tool submitted
     data: dict[str, str | None]  # by input; None for local data that is too large to read through
 
 
@@ -35,11 +35,15 @@ class Plan(BaseModel):
 
     def to_yaml(self) -> str:
         """A file that `az ml job create` accepts from any folder."""
-        yaml = YAML()
-        yaml.width = 2**20  # a folded line is harder to read, and to edit
-        text = io.StringIO()
-        yaml.dump(_quote_ambiguous(self.to_data()), text)
-        return text.getvalue()
+        return dump_yaml(self.to_data())
+
+
+def dump_yaml(data: dict[str, Any]) -> str:
+    yaml = YAML()
+    yaml.width = 2**20  # a folded line is harder to read, and to edit
+    text = io.StringIO()
+    yaml.dump(_quote_ambiguous(data), text)
+    return text.getvalue()
 
 
 def _quote_ambiguous(value: Any) -> Any:

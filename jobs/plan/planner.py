@@ -1,13 +1,15 @@
 """A request to a plan, in two steps: decide and check it, then stage its files."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from jobs.findings import Findings, RefusedError, refusal
 from jobs.plan.command import secure_command
 from jobs.plan.counts import follow_node_count
 from jobs.plan.git import git_tags
+from jobs.plan.layers import layered, read_requirements
 from jobs.plan.plan import Plan, Versions
 from jobs.plan.snapshots import data_version, stage, version_of
 from jobs.plan.sources import Sources, find_sources
@@ -31,6 +33,9 @@ class Draft:
     document: Document
     sources: Sources
 
+    def with_job(self, **changes: Any) -> "Draft":
+        return dataclasses.replace(self, job=self.job.replace(**changes))
+
 
 def draft_plan(request: Request, findings: Findings, hardware: Hardware | None = None) -> Draft:
     """Raises only when nothing can be checked further; see `findings` for the rest."""
@@ -42,6 +47,9 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
     gpus = hardware.gpus_per_node(loaded.job) if hardware else 0
     job = secure_command(follow_node_count(loaded, gpus, findings), loaded.document, findings)
     sources = find_sources(loaded, findings)
+    if request.requirements:
+        layer = read_requirements(request.requirements, job, findings)
+        sources = dataclasses.replace(sources, requirements=layer)
     if sources.needs_python_path:
         job = job.replace(command=_EXPORT_PYTHON_PATH + job.command)
     return Draft(job, loaded.document, sources)
@@ -52,7 +60,8 @@ def stage_plan(draft: Draft, home: Path) -> Plan:
     job, sources = draft.job, draft.sources
     try:
         code = stage(sources.code, home) if sources.code is not None else None
-        environment, environment_version = _stage_environment(job, sources.environment, home)
+        with layered(job.environment, sources.environment, sources.requirements) as image:
+            environment, environment_version = _stage_environment(*image, home)
     except OSError as error:
         raise refusal(
             str(error.filename or home),
@@ -67,7 +76,7 @@ def stage_plan(draft: Draft, home: Path) -> Plan:
     return Plan(
         job=job.replace(code=str(code) if code else job.code, environment=environment, tags=tags),
         versions=Versions(
-            code=code.name if code else job.code and _without_token(job.code),
+            code=code.name if code else job.code and without_token(job.code),
             environment=environment_version,
             data=data_versions(job),
         ),
@@ -76,12 +85,12 @@ def stage_plan(draft: Draft, home: Path) -> Plan:
 
 def data_versions(job: Job) -> dict[str, str | None]:
     return {
-        name: _without_token(data.path) if is_remote(data.path) else data_version(Path(data.path))
+        name: without_token(data.path) if is_remote(data.path) else data_version(Path(data.path))
         for name, data in job.data_inputs.items()
     }
 
 
-def _without_token(uri: str) -> str:
+def without_token(uri: str) -> str:
     address = uri.partition("?")[0]
     scheme, slashes, rest = address.partition("://")
     host, slash, path = rest.partition("/")
@@ -90,8 +99,9 @@ def _without_token(uri: str) -> str:
     return scheme + slashes + host + slash + path
 
 
-def _stage_environment(job: Job, files: Tree | None, home: Path) -> tuple[Environment | str, str]:
-    environment = job.environment
+def _stage_environment(
+    environment: Environment | str, files: Tree | None, home: Path
+) -> tuple[Environment | str, str]:
     if isinstance(environment, str):
         return environment, environment
     if files is None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 import stat
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from jobs import settings
-from jobs.plan.tree import Tree
+from jobs.plan.tree import Tree, all_files, data_files
 
 VERSION_LENGTH = 20
 # Past these, reading a data folder would hold up the start of a job.
@@ -26,16 +25,17 @@ def version_of(value: object) -> str:
 
 def tree_version(tree: Tree) -> str:
     """From the relative paths, the bytes and the executable bits; never from times or location."""
-    return version_of({name: [_digest(file), _is_executable(file)] for name, file in tree.items()})
+    return version_of(
+        {name: [file_digest(file), _is_executable(file)] for name, file in tree.items()}
+    )
 
 
 def data_version(path: Path) -> str | None:
     """That of a local input, or None if it is too large or can't be read through."""
     try:
-        tree = _all_files(path) if path.is_dir() else {path.name: path}
-        if len(tree) > MAX_VERSIONED_FILES:
+        if len(all_files(path, MAX_VERSIONED_FILES)) > MAX_VERSIONED_FILES:
             return None
-        tree = {name: file for name, file in tree.items() if file.is_file()}
+        tree = data_files(path)
         if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
             return None
         return tree_version(tree)
@@ -66,26 +66,10 @@ def stage(tree: Tree, home: Path) -> Path:
 
 def is_intact(snapshot: Path) -> bool:
     """Whether a staged snapshot is there, and still holds what its name says."""
-    return snapshot.is_dir() and tree_version(_all_files(snapshot)) == snapshot.name
+    return snapshot.is_dir() and tree_version(all_files(snapshot)) == snapshot.name
 
 
-def _all_files(root: Path) -> Tree:
-    """Stops just past MAX_VERSIONED_FILES."""
-    tree: Tree = {}
-    seen = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in seen or len(tree) > MAX_VERSIONED_FILES:
-            subfolders.clear()
-            continue
-        seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if name != ".amlstack")
-        prefix = Path(folder).relative_to(root)
-        tree.update({(prefix / name).as_posix(): Path(folder, name) for name in names})
-    return tree
-
-
-def _digest(file: Path) -> str:
+def file_digest(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -21,6 +21,7 @@ class Sources:
     environment: Tree | None  # a build context or a conda file
     # Python looks beside a script, so one in a subfolder wouldn't find the runtime at the top.
     needs_python_path: bool = False
+    requirements: str | None = None  # to layer on the image
 
 
 def find_sources(loaded: LoadedJob, findings: Findings) -> Sources:

@@ -1,13 +1,14 @@
 """Choose the files of a snapshot."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from jobs import settings
 from jobs.findings import Findings
-from jobs.plan.exclusions import is_clutter, is_secret
+from jobs.plan.exclusions import is_clutter, is_never_data, is_secret
 from jobs.plan.ignore import IgnoreRules
 
 MAX_FILES = 50_000
@@ -30,6 +31,33 @@ def select_files(root: Path, where: str, findings: Findings) -> Tree:
                 "To send one, name it after a ! in the ignore file.",
             )
     _check_size(tree, where, findings)
+    return tree
+
+
+def data_files(root: Path) -> Tree:
+    """What counts of a data input. Ignore files are for code, and often ignore all data."""
+    if not root.is_dir():
+        return {root.name: root} if root.is_file() else {}
+    return {
+        name: file
+        for name, file in all_files(root).items()
+        if file.is_file() and not any(map(is_never_data, name.split("/")))
+    }
+
+
+def all_files(root: Path, most: int = sys.maxsize) -> Tree:
+    """Whatever the ignore files say. It stops just past `most`."""
+    tree: Tree = {}
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or len(tree) > most:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name != ".amlstack")
+        prefix = Path(folder).relative_to(root)
+        tree.update({(prefix / name).as_posix(): Path(folder, name) for name in names})
     return tree
 
 

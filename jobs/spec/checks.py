@@ -13,7 +13,7 @@ def check_job(job: Job, document: Document, findings: Findings) -> None:
     _check_overridden_inputs(job, document, findings)
     _check_variables(job, document, findings)
     if job.nodes > 1 and job.distribution is None:
-        findings.refuse(
+        findings.object_to(
             document.where("resources", "instance_count"),
             f"The job asks for {job.nodes} nodes but has no distribution, so all but one would "
             "sit idle. Add `distribution: {type: pytorch}`, or use one node.",

@@ -26,6 +26,7 @@ class Request:
     overrides: Sequence[str] = ()
     nodes: int | None = None
     compute: str | None = None
+    requirements: Path | None = None  # to layer on the job's image
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,10 @@
 """The real engine, language host and policy pack, against the stand-in provider."""
 
 import json
-import shutil
 
-import pytest
-
-from tests.engine.stack import POLICY_PACK, Stack
+from tests.engine.stack import POLICY_PACK
 
 WORKSPACE = "machinelearningservices:Workspace"
-
-
-@pytest.fixture
-def new_stack(tmp_path, conformance_dir):
-    if not shutil.which("pulumi"):
-        pytest.skip("pulumi isn't on the PATH")
-    return lambda name: Stack(tmp_path, conformance_dir, name)
 
 
 def test_the_life_of_a_stack(new_stack):

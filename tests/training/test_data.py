@@ -5,6 +5,7 @@ import pytest
 
 from tests.images import write_images
 from tests.project import REPOSITORY
+from training.data.folders import read_folders
 from training.data.loading import ImageDataset, make_transform, read_splits
 from training.data.shards import write_shards
 from training.errors import TrainingError
@@ -98,10 +99,10 @@ def test_a_broken_image_is_named(tmp_path):
 
 def test_shards_hold_what_the_folders_hold(tmp_path):
     write_images(tmp_path / "folders", 30)
-    folders = read(tmp_path / "folders")
-    write_shards(folders, tmp_path / "packed", shard_bytes=5000)
+    folders = read(tmp_path / "folders", seed=7)
+    write_shards(read_folders(tmp_path / "folders"), tmp_path / "packed", shard_bytes=5000)
     assert len(list(tmp_path.glob("packed/train-*.arrow"))) > 2
-    packed = pickle.loads(pickle.dumps(read(tmp_path / "packed")))
+    packed = pickle.loads(pickle.dumps(read(tmp_path / "packed", seed=7)))
     for ours, theirs in ((packed.train, folders.train), (packed.val, folders.val)):
         assert (ours.names, ours.labels) == (theirs.names, theirs.labels)
         assert all(ours.read(index) == theirs.read(index) for index in range(len(ours.names)))

@@ -1,7 +1,6 @@
 """The trainer in real jobs: several processes, gloo and MLflow, run from the snapshot."""
 
 import json
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -72,11 +71,8 @@ def test_ranks_form_one_world_with_disjoint_samples_and_equal_weights(local, pro
     assert run["metrics"]["val_accuracy"] == (logits.argmax(1) == targets).sum().item() / 101
 
 
-def test_training_and_the_runtime_run_on_python_3_10(local):
-    python = os.environ.get("AMLSTACK_PYTHON_310")
-    if not python:
-        pytest.skip("AMLSTACK_PYTHON_310 doesn't name a Python with requirements/node-py310.txt")
-    run, ranks = train_and_observe(local, 2, python=f'"{python}"')
+def test_training_and_the_runtime_run_on_python_3_10(local, python_310):
+    run, ranks = train_and_observe(local, 2, python=f'"{python_310}"')
     assert ranks[0]["python"] == [3, 10] != list(sys.version_info[:2])
     assert_one_world(run, ranks)
 
@@ -110,6 +106,22 @@ def test_imagenette_takes_steps_of_resnet_rs50_on_a_folder_of_jpegs(local):
     assert json.loads(read(run, "outputs/config.json"))["architecture"] == "resnetrs50"
     assert (model.num_classes, model.bn1.num_batches_tracked.item()) == (3, 2)
     assert run["metrics"]["val_samples"] == 3
+
+
+def test_shards_and_folders_train_to_the_same_bytes(local):
+    write_images(local.folder / "photos", 40)
+    local.cli("data", "pack", "photos", "packed")
+    small = [
+        "inputs.epochs=1",
+        "inputs.batch_size=8",
+        "inputs.augment=randaugment",
+        "inputs.seed=7",
+    ]
+    runs = [
+        local.json("submit", "--nodes", 1, "--set", f"inputs.data.path={data}", *small)
+        for data in ("photos", "packed")
+    ]
+    assert len({Path(run["dir"], "outputs/model.safetensors").read_bytes() for run in runs}) == 1
 
 
 def test_the_cause_is_shown_from_under_a_launcher(local):

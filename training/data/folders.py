@@ -1,10 +1,8 @@
 """Images in a folder for each class."""
 
 import os
-import random
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -30,8 +28,7 @@ class FolderImages:
         return (self.root / self.names[index]).read_bytes()
 
 
-def read_folders(root: Path, val_fraction: float, seed: int) -> Splits:
-    """Use the folder's own split, or else hold out `val_fraction` of each class by seed."""
+def read_folders(root: Path) -> Splits:
     root = _unwrap(root)
     folders = _subfolders(root)
     train, val = _find_split(folders, _TRAIN_NAMES), _find_split(folders, _VAL_NAMES)
@@ -41,10 +38,9 @@ def read_folders(root: Path, val_fraction: float, seed: int) -> Splits:
         _refuse_unnamed_splits(root, folders)
     samples = _samples(root, train)
     held_out = _samples(root, val, allow_empty=True) if val else []
+    # A test folder often has no labels, and is then passed over.
     if val and not held_out and "val" in val.name.lower():
         raise TrainingError(f"{val} has no class folders with images. {_LAYOUT}")
-    if not held_out:  # a test folder often has no labels
-        samples, held_out = _split(samples, val_fraction, seed)
     return Splits(FolderImages(root, samples), FolderImages(root, held_out))
 
 
@@ -113,19 +109,3 @@ def _samples(root: Path, split: Path, *, allow_empty: bool = False) -> list[_Sam
     if not samples and not allow_empty:
         raise TrainingError(f"{split} has no class folders. {_LAYOUT}")
     return samples
-
-
-def _split(
-    samples: Sequence[_Sample], fraction: float, seed: int
-) -> tuple[list[_Sample], list[_Sample]]:
-    by_class = defaultdict(list)
-    for name, label in samples:
-        by_class[label].append(name)
-    held_out = set()
-    for label, names in by_class.items():
-        count = min(len(names) - 1, max(1, round(len(names) * fraction)))
-        held_out.update(random.Random(f"{seed}/{label}").sample(names, count))
-    return (
-        [sample for sample in samples if sample[0] not in held_out],
-        [sample for sample in samples if sample[0] in held_out],
-    )

@@ -23,7 +23,8 @@ def read_splits(folder: Path, val_fraction: float, seed: int) -> Splits:
     folder = folder.resolve()  # messages then name the user's folder, not a link to it
     if not folder.is_dir():
         raise TrainingError(f"{folder} is not a folder. Point the data input at one.")
-    splits = read_shards(folder) if is_packed(folder) else read_folders(folder, val_fraction, seed)
+    splits = read_shards(folder) if is_packed(folder) else read_folders(folder)
+    splits = splits.with_validation(val_fraction, seed)
     if len(splits.classes) < 2:
         raise TrainingError(
             f"{folder} has only the class {', '.join(splits.classes)}. A classifier needs two or "

@@ -1,7 +1,8 @@
 """Images packed into a few large Arrow IPC files, which a mounted datastore reads quickly.
 
 A packed folder holds `SPLIT-NNNNN.arrow` files and, written last, `shards.json` that lists them.
-Each row has `name`, `label` and `image`: the original file's bytes, never re-encoded.
+Each row has `name`, `label` and `image`: the original file's bytes, never re-encoded. Data with no
+split of its own is all in `train`, and is split when it is read, as its folders would be.
 """
 
 import json

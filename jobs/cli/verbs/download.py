@@ -1,9 +1,11 @@
 import argparse
+import shutil
+import tempfile
 from pathlib import Path
 
 from jobs.cli import terminal
 from jobs.cli.display import run_as_data
-from jobs.cli.stacks import open_backend
+from jobs.cli.stacks import command_for, open_backend
 from jobs.cli.terminal import ExitStatus
 from jobs.findings import refusal
 
@@ -15,14 +17,20 @@ def run(args: argparse.Namespace) -> ExitStatus:
         raise refusal(
             run.name,
             f"The job is {run.status}, and outputs are collected at its end. "
-            f"Wait for it with: amlstack logs {run.name} --follow",
+            f"Wait for it with: {command_for(args, 'logs', run.name, '--follow')}",
         )
     target: Path = args.download_path or Path(run.name)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise refusal(
             str(target), "This isn't an empty folder. Name a new one with --download-path."
         )
-    backend.download(run.name, target)
+    # Fetched aside, so that a download that was cut short never looks whole.
+    target.absolute().parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=target.absolute().parent) as scratch:
+        backend.download(run.name, whole := Path(scratch, "job"))
+        target.mkdir(exist_ok=True)
+        for entry in whole.iterdir():
+            shutil.move(entry, target)
     if args.json:
         terminal.print_json(run_as_data(run) | {"dir": str(target.resolve())})
     else:

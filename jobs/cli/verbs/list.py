@@ -1,4 +1,5 @@
 import argparse
+import itertools
 
 from jobs.cli import terminal
 from jobs.cli.display import print_runs, run_as_data
@@ -9,7 +10,10 @@ from jobs.findings import Findings
 
 def run(args: argparse.Namespace) -> ExitStatus:
     findings = Findings()
-    runs = list(open_backend(args).runs(findings))
+    found = open_backend(args).runs(findings)
+    runs = list(itertools.islice(found, max(0, args.max_results)))
+    if next(found, None):
+        findings.note("", f"These are the newest {len(runs)}. Raise --max-results for more.")
     terminal.report(findings)
     if args.json:
         terminal.print_json({"jobs": [run_as_data(run) for run in runs]})

@@ -9,7 +9,7 @@ from jobs.findings import Findings
 
 def run(args: argparse.Namespace) -> ExitStatus:
     backend = open_backend(args)
-    findings = Findings()
+    findings = Findings(force=args.force)
     plan = backend.plan_to_repeat(args.name, findings)
     findings.raise_if_refused()
     terminal.report(findings)

@@ -6,5 +6,5 @@ from jobs.cli.terminal import ExitStatus
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    print_run(open_backend(args).get(args.name, live_metrics=True), as_json=args.json)
+    print_run(open_backend(args).get(args.name, detailed=True), as_json=args.json)
     return ExitStatus.OK

@@ -16,11 +16,15 @@ from jobs.spec.load import Request
 def run(args: argparse.Namespace) -> ExitStatus:
     backend = open_backend(args)
     request = Request(
-        args.job or args.file or "quickstart", args.overrides, args.nodes, args.compute
+        args.job or args.file or backend.default_job,
+        args.overrides,
+        args.nodes,
+        args.compute,
+        args.requirements,
     )
-    findings = Findings()
+    findings = Findings(force=args.force)
     draft = draft_plan(request, findings, backend)
-    backend.check(draft, findings, dry_run=args.dry_run)
+    draft = backend.prepare(draft, findings, dry_run=args.dry_run)
     findings.raise_if_refused()
     terminal.report(findings)
     plan = stage_plan(draft, settings.home())

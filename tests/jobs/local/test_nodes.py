@@ -232,7 +232,7 @@ def test_a_job_logs_to_its_mlflow_run_as_on_azure(local):
         (["--nodes", "65"], "65 processes, and a local one may have 64"),
         (["--set", "inputs.num_processes=66"], "66 processes"),
         (["--nodes", "1000000000"], "may have 64"),
-        (["imagenette"], "--set inputs.data.path=FOLDER"),
+        (["--set", "inputs.data.path=azureml:undeclared:1"], "--set inputs.data.path=FOLDER"),
         (["--set", "distribution.type=ray"], "can't run the ray distribution"),
         (["--set", "code=git+https://host.invalid/a"], "--set code=FOLDER"),
     ],

@@ -1,6 +1,5 @@
 """Against Microsoft's own SDK and job files."""
 
-import csv
 import json
 import shutil
 
@@ -9,6 +8,7 @@ from ruamel.yaml import YAML
 
 from jobs.cli.main import main
 from jobs.spec.known_keys import TABLE_FILE
+from tests.examples import command_examples
 from tools.generate_known_keys import table
 
 
@@ -23,20 +23,7 @@ def test_the_table_of_keys_is_that_of_the_installed_sdk():
 
 
 def test_microsofts_command_jobs_pass_and_their_plans_load(project, conformance_dir, capfd):
-    source = conformance_dir / "azureml-examples"
-    examples = project.folder / "cli" / "jobs"
-    for file in source.rglob("*.y*ml"):
-        project.write(examples / file.relative_to(source), file.read_bytes())
-    with (source / "jobs.tsv").open() as listing:
-        rows = list(csv.DictReader(listing, delimiter="\t"))
-    files = [examples / row["file"] for row in rows if row["type"] == "command"]
-    assert len(files) == 27
-    # The examples come without their code, data and build contexts.
-    project.write("cli/assets/model/mlflow-model/MLmodel")
-    project.write(examples / "deepspeed/deepspeed-training/docker-context/Dockerfile", "FROM x")
-    for file in files:
-        (file.parent / "src").mkdir(exist_ok=True)
-
+    files = command_examples(project, conformance_dir)
     assert main(["check", *map(str, files)]) == 0
     for file in files:
         written = YAML(typ="safe").load(file)

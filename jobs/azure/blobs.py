@@ -1,0 +1,146 @@
+"""A folder of blobs, reached with the user's own token and never with a key."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from azure.core.exceptions import AzureError
+from azure.storage.blob import ContainerClient, ExponentialRetry
+
+from jobs.azure.session import Session, status_of
+from jobs.plan.snapshots import file_digest
+from jobs.plan.tree import Tree
+from jobs.progress import Progress
+
+T = TypeVar("T")
+_PARALLEL_FILES, _PARALLEL_BLOCKS = 8, 4
+_BLOCK_BYTES = 8 * 2**20
+
+
+def _options() -> dict[str, Any]:
+    return {
+        # The library's own first wait is 15 seconds.
+        "retry_policy": ExponentialRetry(
+            initial_backoff=0, increment_base=2, random_jitter_range=1
+        ),
+        "max_single_put_size": _BLOCK_BYTES,
+        "max_block_size": _BLOCK_BYTES,
+    }
+
+
+@dataclass(frozen=True)
+class Blob:
+    size: int
+    sha256: str | None  # where we uploaded it
+    modified: datetime
+
+
+@dataclass(frozen=True)
+class BlobFolder:
+    session: Session
+    container: ContainerClient
+    path: str = ""
+
+    @classmethod
+    def of(cls, session: Session, account: str, container: str) -> Self:
+        url = session.cloud.blob_endpoint.replace("{account}", account) + container
+        return cls(session, ContainerClient.from_container_url(url, session.login, **_options()))
+
+    @classmethod
+    def signed(cls, session: Session, url: str) -> Self:
+        return cls(session, ContainerClient.from_container_url(url, **_options()))
+
+    def below(self, path: str) -> Self:
+        return replace(self, path=self._name(path))
+
+    @property
+    def url(self) -> str:
+        return f"{self.container.url.partition('?')[0]}/{self.path}"
+
+    def _name(self, name: str) -> str:
+        return posixpath.join(self.path, name.lstrip("/")).rstrip("/")
+
+    def _call(self, verb: str, name: str, action: Callable[[], T]) -> T:
+        return self.session.call(f"{verb} {self._name(name)} in storage", action)
+
+    def list(self, *, most: int | None = None) -> dict[str, Blob]:
+        """By their paths below this folder. If it is itself a blob, that one is named ''."""
+
+        def listing() -> dict[str, Blob]:
+            found: dict[str, Blob] = {}
+            for blob in self.container.list_blobs(self.path or None, include=["metadata"]):
+                rest, metadata = blob.name.removeprefix(self.path), blob.metadata or {}
+                # A mount marks each folder with an empty blob.
+                is_marker = metadata.get("hdi_isfolder") or blob.name.endswith("/")
+                if (not self.path or rest[:1] in ("", "/")) and not is_marker:
+                    found[rest.lstrip("/")] = Blob(
+                        blob.size, metadata.get("sha256"), blob.last_modified
+                    )
+                if len(found) == most:
+                    break
+            return found
+
+        return self._call("list", "", listing)
+
+    def read(self, name: str, offset: int | None = None, length: int | None = None) -> bytes | None:
+        """None if there is no such blob, and no bytes past its end."""
+
+        def reading() -> bytes | None:
+            try:
+                return self.container.download_blob(self._name(name), offset, length).readall()
+            except AzureError as error:
+                if status_of(error) == HTTPStatus.NOT_FOUND:
+                    return None
+                if status_of(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    return b""
+                raise
+
+        return self._call("read", name, reading)
+
+    def write(self, name: str, data: bytes) -> None:
+        blob = self.container.get_blob_client(self._name(name))
+        self._call("write", name, lambda: blob.upload_blob(data, overwrite=True))
+
+    def upload(self, files: Tree, label: str, progress: Progress) -> None:
+        """A blob appears only when whole, and carries its checksum."""
+        sizes = {name: file.stat().st_size for name, file in files.items()}
+
+        def send(name: str) -> None:
+            with files[name].open("rb") as data:
+                self.container.upload_blob(
+                    self._name(name),
+                    data,
+                    length=sizes[name],
+                    overwrite=True,
+                    metadata={"sha256": file_digest(files[name])},
+                    max_concurrency=_PARALLEL_BLOCKS,
+                )
+            advance(sizes[name])
+
+        if files:
+            with progress.transfer(f"Uploading {label}", sum(sizes.values())) as advance:
+                self._in_parallel("upload", send, files)
+
+    def download(self, targets: dict[str, Path], advance: Callable[[int], None]) -> None:
+        def fetch(name: str) -> None:
+            targets[name].parent.mkdir(parents=True, exist_ok=True)
+            with targets[name].open("wb") as file:
+                blob = self.container.download_blob(
+                    self._name(name), max_concurrency=_PARALLEL_BLOCKS
+                )
+                advance(blob.readinto(file))
+
+        self._in_parallel("download", fetch, targets)
+
+    def _in_parallel(self, verb: str, move: Callable[[str], None], names: Iterable[str]) -> None:
+        pool = ThreadPoolExecutor(_PARALLEL_FILES)
+        try:
+            for _ in pool.map(lambda name: self._call(verb, name, lambda: move(name)), names):
+                pass  # iterating raises the first failure
+        finally:
+            pool.shutdown(cancel_futures=True)

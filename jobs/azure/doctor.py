@@ -1,0 +1,164 @@
+"""Check what a stack needs of the user and of the subscription, also before its first `up`."""
+
+import fnmatch
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from infra.outputs import ClusterOutput, StackOutputs
+from jobs.azure.cloud import current_cloud
+from jobs.azure.quota import Quota
+from jobs.azure.session import Session
+from jobs.azure.workspace import OUR_FILES, Workspace
+from jobs.findings import Findings, RefusedError
+from jobs.stacks.project import StackFile
+
+_PROVIDERS = (
+    *("MachineLearningServices", "Storage", "KeyVault", "ContainerRegistry", "ManagedIdentity"),
+    *("Insights", "OperationalInsights"),
+)
+_TO_DEPLOY = {
+    "Microsoft.Resources/subscriptions/resourceGroups/write": "Contributor",
+    "Microsoft.Authorization/roleAssignments/write": "Role Based Access Control Administrator",
+}
+_TO_SUBMIT = "Microsoft.MachineLearningServices/workspaces/jobs/write"
+_TOOLS = {
+    "pulumi": "https://www.pulumi.com/docs/install/",
+    "az": "https://learn.microsoft.com/cli/azure/install-azure-cli",
+}
+
+
+@dataclass
+class Doctor:
+    """Needs the stack file, the outputs, or both."""
+
+    stack: str
+    file: StackFile | None
+    outputs: StackOutputs | None
+    findings: Findings
+
+    def examine(self) -> Iterator[str]:
+        """Yields each thing that is in order, and puts the rest in `findings`."""
+        for tool, url in _TOOLS.items():
+            if shutil.which(tool):
+                yield f"{tool} is installed"
+            else:
+                # Saved outputs stand in for Pulumi, and variables for the Azure CLI's login.
+                needed = tool == "pulumi" and not self.outputs
+                report = self.findings.refuse if needed else self.findings.warn
+                report(tool, f"It isn't on the PATH. Install it: {url}")
+        session = Session(
+            current_cloud(), self.outputs.tenant_id if self.outputs else None, self.stack
+        )
+        try:
+            session.call("log in", lambda: session.login.get_token(session.cloud.scope))
+        except RefusedError as refused:
+            self.findings.extend(refused.findings)
+            return
+        yield "logged in to Azure"
+        if not (subscription := self._subscription()):
+            self.findings.refuse("subscription", "None is chosen. Run `az account set -s NAME`.")
+            return
+        for check in (self._providers, self._roles, self._quota):
+            try:
+                yield from check(session, subscription)
+            except RefusedError as refused:
+                self.findings.extend(refused.findings)
+
+    def _subscription(self) -> str | None:
+        """In the order in which the Pulumi provider looks."""
+        if self.outputs:
+            return self.outputs.subscription_id
+        chosen = (self.file and self.file.subscription_id) or os.environ.get("ARM_SUBSCRIPTION_ID")
+        if chosen or not (az := shutil.which("az")):
+            return chosen
+        command = [az, "account", "show", "--query", "id", "--output", "tsv"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+    def _providers(self, session: Session, subscription: str) -> Iterator[str]:
+        if self.outputs and not self.file:
+            return  # the stack is up, and whoever has only its outputs won't change it
+        config = self.file.config if self.file else None
+        names = [*_PROVIDERS, *(["Network"] if config and config.network else [])]
+        names += ["Consumption"] if config and config.budget else []
+        url = f"/subscriptions/{subscription}/providers"
+        try:
+            listed = list(session.pages("list the providers", url, **{"api-version": "2021-04-01"}))
+        except RefusedError:
+            self.findings.warn(
+                "providers", "They can't be read without Reader on the subscription."
+            )
+            return
+        registered = {
+            p["namespace"].lower() for p in listed if p["registrationState"] == "Registered"
+        }
+        missing = [
+            f"Microsoft.{name}" for name in names if f"microsoft.{name}".lower() not in registered
+        ]
+        for name in missing:
+            self.findings.refuse(
+                name, f"It isn't registered. Run `az provider register -n {name}`."
+            )
+        if not missing:
+            yield "the resource providers are registered"
+
+    def _roles(self, session: Session, subscription: str) -> Iterator[str]:
+        if not self.outputs:
+            scope = f"/subscriptions/{subscription}"
+            lacking = [
+                role for action, role in _TO_DEPLOY.items() if not _may(session, scope, action)
+            ]
+            for role in lacking:
+                self.findings.refuse(
+                    "roles",
+                    f"`pulumi up` needs {role}. Have an owner run `az role assignment create "
+                    f'--role "{role}" --scope {scope} --assignee YOUR_ID`.',
+                )
+            if not lacking:
+                yield "you may deploy"
+            return
+        workspace = Workspace(session, self.outputs)
+        if not _may(session, workspace.id, _TO_SUBMIT):
+            self.findings.refuse(
+                "roles",
+                "You may not submit jobs. Add your object id to the stack's submitters, and run "
+                f"`pulumi up --stack {self.stack}`.",
+            )
+            return
+        # Owner gives no right to blobs, so this is tried rather than read.
+        workspace.folder(OUR_FILES).list(most=1)
+        yield "you may submit jobs and reach storage"
+
+    def _clusters(self) -> dict[str, ClusterOutput]:
+        if self.file:
+            enabled = self.file.config.enabled_clusters.items()
+            return {name: ClusterOutput.describing(each, name) for name, each in enabled}
+        return self.outputs.clusters if self.outputs else {}
+
+    def _quota(self, session: Session, subscription: str) -> Iterator[str]:
+        source = self.file.config if self.file else self.outputs
+        assert source
+        quota = Quota(session, subscription, source.location)
+        for name, cluster in self._clusters().items():
+            one, all_nodes = Findings(), Findings(force=True)
+            quota.check(name, cluster.size, cluster.priority, 1, one)
+            quota.check(name, cluster.size, cluster.priority, cluster.max_nodes, all_nodes)
+            if one.refused:
+                switch_off = f"pulumi config set --path clusters.{name}.enabled false"
+                self.findings.refuse(name, f"{next(iter(one)).message} Until then: `{switch_off}`.")
+            elif list(all_nodes):
+                self.findings.extend(all_nodes)
+            else:
+                yield f"the {cluster.priority} quota holds all {cluster.max_nodes} nodes of {name}"
+
+
+def _may(session: Session, scope: str, action: str) -> bool:
+    url = f"{scope}/providers/Microsoft.Authorization/permissions"
+
+    def listed(patterns: list[str]) -> bool:
+        return any(fnmatch.fnmatchcase(action.lower(), pattern.lower()) for pattern in patterns)
+
+    grants = session.pages("read your permissions", url, **{"api-version": "2022-04-01"})
+    return any(listed(g.get("actions", [])) and not listed(g.get("notActions", [])) for g in grants)

@@ -1,0 +1,57 @@
+"""Turn each `@latest` into a version, and find out now if an asset is missing."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from jobs.findings import Findings
+from jobs.plan.planner import Draft
+from jobs.plan.references import Reference
+from jobs.spec.document import KeyPath
+
+if TYPE_CHECKING:
+    from jobs.azure.workspace import Workspace
+
+_CURATED = "AzureML-"  # the service resolves these itself, and a workspace may not list them
+
+
+def note_unpinned(draft: Draft, findings: Findings) -> None:
+    for at, _, reference in _references(draft):
+        if not reference.version:
+            findings.note(draft.document.where(*at), f"{reference} is pinned only when you submit.")
+
+
+def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
+    for at, kind, reference in list(_references(draft)):
+        where = draft.document.where(*at)
+        if not reference.version and not reference.means_latest:
+            findings.warn(
+                where, f"{reference} can't be pinned, so a rerun may differ. Name a version."
+            )
+        elif version := workspace.find_version(kind, reference):
+            pinned = str(reference.at(version))
+            if at[0] == "environment":
+                draft = draft.with_job(environment=pinned)
+            else:
+                data = draft.job.data_inputs[str(at[1])].replace(path=pinned)
+                draft = draft.with_job(inputs=draft.job.inputs | {str(at[1]): data})
+        elif not reference.name.startswith(_CURATED):
+            declare = "Declare it under data_assets and run `pulumi up`"
+            remedy = declare if kind == "data" and not reference.registry else "Register it"
+            findings.object_to(where, f"Azure has no {reference}. {remedy}, or mend the name.")
+        elif not reference.version:
+            findings.warn(
+                where,
+                f"{reference} can't be pinned, so a rerun may differ. Use azureml://registries/"
+                f"azureml/environments/{reference.name.removeprefix(_CURATED)}/labels/latest.",
+            )
+    return draft
+
+
+def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:
+    job = draft.job
+    if isinstance(job.environment, str) and (reference := Reference.parse(job.environment)):
+        yield ("environment",), "environments", reference
+    for key, data in job.data_inputs.items():
+        if reference := Reference.parse(data.path):
+            kind = "models" if (data.type or "").endswith("_model") else "data"
+            yield ("inputs", key, "path"), reference.kind or kind, reference

@@ -1,0 +1,198 @@
+"""What the stack's outputs alone can tell about a job: its cluster, its layout and its cost."""
+
+import re
+from dataclasses import dataclass
+
+from infra.catalogue import Hardware
+from infra.outputs import ClusterOutput, StackOutputs
+from jobs.azure.gpu_builds import check_gpu_support
+from jobs.findings import Findings, suggest
+from jobs.plan.command import pasted_text
+from jobs.plan.counts import world_size
+from jobs.plan.planner import Draft
+from jobs.spec import expressions
+from jobs.spec.job import Job
+
+MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 10**6
+_LAUNCHER = re.compile(
+    r"(?:^|[\s;&|(/])(torchrun|accelerate[ -]launch|deepspeed|horovodrun|mpirun|mpiexec"
+    r"|torch\.distributed\.(?:run|launch))\s"
+)
+# Frameworks that use all of a node's GPUs from one process are welcome to.
+_PER_PROCESS = ("pytorch", "mpi")
+
+
+@dataclass(frozen=True)
+class Target:
+    logical: str
+    cluster: ClusterOutput
+
+
+def compute_name(job: Job, outputs: StackOutputs) -> str | None:
+    """None for serverless compute."""
+    if job.compute:
+        name = job.compute.removeprefix("azureml:")
+        return None if name == "serverless" else name
+    return None if "instance_type" in job.resources.to_data() else outputs.default_cluster or ""
+
+
+def find_target(job: Job, outputs: StackOutputs) -> Target | None:
+    """By its logical name, or by the physical one that a printed plan has."""
+    name = compute_name(job, outputs)
+    found = (
+        Target(key, each) for key, each in outputs.clusters.items() if name in (key, each.name)
+    )
+    return next(found, None)
+
+
+def preflight(draft: Draft, outputs: StackOutputs, findings: Findings) -> Draft:
+    """The job with its physical cluster and its defaults."""
+    _check_build_context(draft, findings)
+    target = find_target(draft.job, outputs)
+    if target is None:
+        _report_no_cluster(draft, outputs, findings)
+        return draft
+    job, size = draft.job, target.cluster.size
+    at = draft.document.where("resources", "instance_count")
+    if job.nodes > target.cluster.max_nodes:
+        findings.object_to(
+            at,
+            f"The job needs {job.nodes} nodes, and {target.logical} has at most "
+            f"{target.cluster.max_nodes}. Use fewer, or raise clusters.{target.logical}.max_nodes.",
+        )
+    command = _filled_command(job)
+    _check_layout(draft, command, size, findings)
+    if size.gpus:
+        check_gpu_support(draft, command, size, findings)
+        if job.nodes > 1 and not size.infiniband:
+            findings.note(at, f"{size.name} has no InfiniBand, so more nodes may add little speed.")
+    _check_spot(draft, target, findings)
+    findings.note(target.logical, describe_cost(job, target.cluster))
+    # Azure's 2 GB is too little for data loaders. It is a limit, and reserves nothing.
+    shm_size = job.resources.shm_size or f"{max(2, int(size.memory_gib) // 2)}g"
+    return draft.with_job(
+        compute=f"azureml:{target.cluster.name}", resources=job.resources.replace(shm_size=shm_size)
+    )
+
+
+def describe_cost(job: Job, cluster: ClusterOutput) -> str:
+    size = cluster.size
+    nodes = f"{job.nodes} x {size.name}"
+    if size.usd_per_hour is None:
+        return f"{nodes}, whose price isn't known."
+    hourly, timeout = size.usd_per_hour * job.nodes, job.limits.timeout
+    most = (
+        f"at most ${hourly * timeout / 3600:.2f} within its timeout"
+        if timeout
+        else "with no limits.timeout to bound it"
+    )
+    price = f"list price of {size.price_date}" if size.price_date else "undated list price"
+    spot = "; spot is usually less" if cluster.priority == "spot" else ""
+    return f"{nodes} cost ${hourly:.2f} an hour, {most} ({price}{spot})."
+
+
+def _report_no_cluster(draft: Draft, outputs: StackOutputs, findings: Findings) -> None:
+    name, where = compute_name(draft.job, outputs), draft.document.where("compute")
+    clusters = f"It has: {', '.join(outputs.clusters) or 'none'}."
+    if name is None:
+        findings.note(where, "The job is serverless, so its layout, quota and cost aren't checked.")
+    elif name.lower() == "local":
+        findings.refuse(where, f"Leave out --stack to run locally, or name a cluster. {clusters}")
+    elif not name:
+        findings.object_to(where, "The stack has no cluster. Enable one, and run `pulumi up`.")
+    else:
+        remedy = suggest(name, outputs.clusters, f"{clusters} Choose one with --compute.")
+        findings.object_to(where, f"The stack has no cluster '{name}'. {remedy}")
+
+
+def _filled_command(job: Job) -> str:
+    def fill(slot: expressions.Slot) -> str:
+        text = pasted_text(job.inputs.get(slot.name)) if slot.section == "inputs" else None
+        return "PATH" if text is None else text
+
+    return expressions.substitute(job.command, fill)
+
+
+def _flag(command: str, *names: str) -> int | None:
+    spellings = "|".join(name.replace("_", "[-_]") for name in names)
+    match = re.search(rf"--(?:{spellings})[= ]+[\"']?(\d{{1,9}})(?![\w:])", command)
+    return int(match[1]) if match else None
+
+
+def _check_layout(draft: Draft, command: str, size: Hardware, findings: Findings) -> None:
+    job, where = draft.job, draft.document.where
+    at = where("distribution", "process_count_per_instance")
+    per_node: int | None = world_size(job) // job.nodes
+    if launcher := _find_launcher(command):
+        if job.processes_per_node > 1:
+            findings.object_to(
+                at,
+                f"{launcher[1]} starts a node's processes itself, and would be started "
+                f"{job.processes_per_node} times on each. Set process_count_per_instance to 1.",
+            )
+            return
+        at, per_node = (
+            where("command"),
+            _launched_per_node(draft, command[launcher.start() :], findings),
+        )
+    if not size.gpus or per_node is None:
+        return
+    if per_node > size.gpus:
+        findings.object_to(
+            at,
+            f"Each node would run {per_node} processes, but {size.name} has {size.gpus} GPU(s), so "
+            f"ranks would share one. Run {size.gpus} on each, or choose a larger cluster.",
+        )
+    elif per_node < size.gpus and (not job.distribution or job.distribution.type in _PER_PROCESS):
+        findings.warn(
+            at,
+            f"Each node runs {per_node} process(es) on {size.gpus} GPUs, so some may sit idle. "
+            f"Run {size.gpus} on each, or choose a smaller cluster.",
+        )
+
+
+def _find_launcher(command: str) -> re.Match[str] | None:
+    for match in _LAUNCHER.finditer(command):
+        # Not as a package in `pip install deepspeed`, nor as the value of a flag.
+        words = re.split(r"[;&|(\n]", command[: match.start(1)])[-1].split()
+        only_prefixes = all(re.fullmatch(r"\w+=\S*|\S*/", word) for word in words)
+        if only_prefixes or words[-1] in ("-m", "exec", "run"):
+            return match
+    return None
+
+
+def _launched_per_node(draft: Draft, arguments: str, findings: Findings) -> int | None:
+    """None where the launcher is left to count the GPUs."""
+    nodes = draft.job.nodes
+    machines = _flag(arguments, "nnodes", "num_machines", "num_nodes")
+    if machines is None and "--standalone" in arguments.split():
+        machines = 1
+    if machines not in (None, nodes):
+        findings.object_to(
+            draft.document.where("command"),
+            f"The launcher is told of {machines} node(s), but the job has {nodes}. Give it "
+            "${{inputs.num_machines}}, which follows --nodes.",
+        )
+    total = _flag(arguments, "num_processes")
+    return _flag(arguments, "nproc_per_node", "num_gpus") or (total and -(-total // nodes))
+
+
+def _check_spot(draft: Draft, target: Target, findings: Findings) -> None:
+    modes = [output.mode for output in draft.job.outputs.values()]
+    if target.cluster.priority == "spot" and not {None, "rw_mount", "mount"}.intersection(modes):
+        findings.warn(
+            draft.document.where("compute"),
+            f"{target.logical} has spot nodes, and the job has no mounted output, so an eviction "
+            "loses all its progress. Write checkpoints to one.",
+        )
+
+
+def _check_build_context(draft: Draft, findings: Findings) -> None:
+    files = draft.sources.environment or {}
+    size = sum(file.stat().st_size for file in files.values())
+    if len(files) > MAX_CONTEXT_FILES or size > MAX_CONTEXT_BYTES:
+        findings.object_to(
+            draft.document.where("environment"),
+            f"The build context has {len(files)} files and {size / 1e6:.1f} MB, and Azure builds "
+            f"up to {MAX_CONTEXT_FILES} files and 1 MB. Keep code and data out of it.",
+        )

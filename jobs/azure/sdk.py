@@ -1,0 +1,69 @@
+"""Make jobs and environments with azure-ai-ml, whose loader has the last word on a job file."""
+
+import functools
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from azure.ai.ml import MLClient, load_environment, load_job
+from azure.ai.ml.exceptions import MlException
+from marshmallow import ValidationError
+
+from jobs.azure.session import RETRIES
+from jobs.azure.workspace import Workspace
+from jobs.findings import refusal
+from jobs.plan.plan import dump_yaml
+from jobs.plan.snapshots import version_of
+
+T = TypeVar("T")
+
+logging.getLogger("azure.ai.ml").setLevel(logging.ERROR)  # it remarks on each experimental class
+
+
+def check_job(data: dict[str, Any]) -> None:
+    _load(load_job, data)
+
+
+def create_job(workspace: Workspace, data: dict[str, Any]) -> None:
+    """All that it names must be in Azure already, or the SDK would upload it in its own way."""
+    # Loaded anew for each try, as the SDK changes the object that it is given.
+    workspace.session.call(
+        "create the job", lambda: _client(workspace).jobs.create_or_update(_load(load_job, data))
+    )
+
+
+def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
+    workspace.session.call(
+        "register the environment",
+        lambda: _client(workspace).environments.create_or_update(_load(load_environment, data)),
+    )
+
+
+def _load(loader: Callable[[Path], T], data: dict[str, Any]) -> T:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "plan.yml")
+        file.write_text(dump_yaml(data), encoding="utf-8")
+        try:
+            return loader(file)
+        except (ValidationError, MlException) as error:
+            said = " ".join(str(error).split())
+            raise refusal("", f"azure-ai-ml refuses the job: {said[:600]}") from None
+
+
+@functools.cache
+def _client(workspace: Workspace) -> MLClient:
+    cloud, outputs = workspace.session.cloud, workspace.outputs
+    # All six keys, or the SDK would ask the public cloud for them. It never reaches storage for us.
+    metadata = cloud.model_dump(exclude={"blob_endpoint"}) | {"storage_endpoint": "invalid"}
+    return MLClient(
+        workspace.session.login,
+        outputs.subscription_id,
+        outputs.resource_group,
+        outputs.workspace,
+        cloud=f"amlstack-{version_of(metadata)}",  # a name can be given endpoints only once
+        cloud_metadata=metadata,
+        enable_telemetry=False,
+        **RETRIES,
+    )

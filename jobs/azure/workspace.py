@@ -1,0 +1,150 @@
+"""The one adapter to the workspace's REST routes, at the API versions that azure-ai-ml 1.35 uses.
+
+The SDK has no public way to register code, can't pin a registry's label without a second client,
+and takes seconds to import, so all but making jobs and environments goes through here.
+"""
+
+import functools
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from infra.outputs import StackOutputs
+from jobs.azure.blobs import BlobFolder
+from jobs.azure.session import Session
+from jobs.findings import refusal
+from jobs.plan.references import Reference
+
+_ASSETS = {"api-version": "2023-04-01-preview"}
+_CODES = {"api-version": "2023-04-01"}
+_JOBS = {"api-version": "2024-01-01-preview"}
+_WORKSPACES = {"api-version": "2024-10-01-preview"}
+_REGISTRIES = {"api-version": "2021-10-01-dataplanepreview"}
+_NEWEST = {"$orderBy": "createdtime desc", "$top": 1}
+_PROVIDER = "providers/Microsoft.MachineLearningServices"
+_DATASTORE_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/paths/(.*)")
+_ARTIFACTS_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/(ExperimentRun/.*)")
+DEFAULT_DATASTORE = "workspaceblobstore"
+OUR_FILES = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/amlstack"
+
+
+class Workspace:
+    def __init__(self, session: Session, outputs: StackOutputs) -> None:
+        self.session, self.outputs = session, outputs
+        self.id = (
+            f"/subscriptions/{outputs.subscription_id}/resourceGroups/{outputs.resource_group}"
+            f"/{_PROVIDER}/workspaces/{outputs.workspace}"
+        )
+        self._datastores: dict[str, BlobFolder] = {}
+
+    @functools.cached_property
+    def properties(self) -> dict[str, Any]:
+        found = self.session.request("read the workspace", "GET", self.id, **_WORKSPACES)
+        if found is None:
+            raise refusal(
+                self.outputs.workspace,
+                "Azure has no such workspace. Run `pulumi up`, and save the outputs again if you "
+                "use --stack-outputs.",
+            )
+        return dict(found["properties"])
+
+    def find_version(self, kind: str, reference: Reference) -> str | None:
+        """The version that the reference means, if there is one. `kind` is its part of the URL."""
+        doing = f"look up {reference}"
+        parent, api = f"{self.id}/{kind}", _ASSETS
+        if reference.registry:
+            parent, api = f"{self._registry(reference.registry)}/{kind}", _REGISTRIES
+        versions = f"{parent}/{quote(reference.name)}/versions"
+        if reference.version:
+            found = self.session.request(
+                doing, "GET", f"{versions}/{quote(reference.version)}", **api
+            )
+        else:
+            found = next(self.session.pages(doing, versions, **api, **_NEWEST), None)
+        return found and str(found["name"])
+
+    def _registry(self, name: str) -> str:
+        route = f"registrymanagement/v1.0/registries/{quote(name)}/discovery"
+        url = self.session.cloud.registry_discovery_endpoint + route
+        if not (found := self.session.request(f"find the registry {name}", "GET", url)):
+            raise refusal(name, "Azure ML has no such registry. Check its name.")
+        return (
+            f"{found['primaryRegionResourceProviderUri']}mferp/managementfrontend"
+            f"/subscriptions/{found['subscriptionId']}/resourceGroups/{found['resourceGroup']}"
+            f"/{_PROVIDER}/registries/{quote(name)}"
+        )
+
+    def environment(self, reference: Reference) -> dict[str, Any] | None:
+        url = f"{self.id}/environments/{reference.name}/versions/{reference.version}"
+        found = self.session.request(f"look up {reference}", "GET", url, **_ASSETS)
+        return found and dict(found["properties"])
+
+    def register_code(self, version: str, upload: Callable[[BlobFolder], None]) -> str:
+        """Calls `upload` only if this version is new, and registers it only once that is done."""
+        # The SDK's shape for code: an anonymous asset, named by a GUID, with the one version 1.
+        name = str(uuid.uuid5(uuid.NAMESPACE_URL, f"amlstack:code:{version}"))
+        url, doing = f"{self.id}/codes/{name}/versions/1", "register the code"
+        if self.session.request(doing, "GET", url, **_CODES) is None:
+            pending = {"pendingUploadType": "TemporaryBlobReference"}
+            reply = self.session.request(
+                doing, "POST", f"{url}/startPendingUpload", pending, **_CODES
+            )
+            signed = reply["blobReferenceForConsumption"]["credential"]["sasUri"]
+            folder = BlobFolder.signed(self.session, signed).below("code")
+            upload(folder)
+            body = {"properties": {"codeUri": folder.url, "isAnonymous": True}}
+            self.session.request(doing, "PUT", url, body, **_CODES)
+        return f"azureml:{url}"  # the SDK would take a shorter name for a folder's
+
+    def folder(self, uri: str) -> BlobFolder:
+        """From azureml://datastores/NAME/paths/PATH."""
+        if not (match := _DATASTORE_URI.fullmatch(uri) or _ARTIFACTS_URI.fullmatch(uri)):
+            raise refusal(uri.partition("?")[0], "This is in no datastore. Fetch it with `azcopy`.")
+        name, path = match.groups()
+        if name not in self._datastores:
+            url = f"{self.id}/datastores/{quote(name)}"
+            found = self.session.request(f"read the datastore {name}", "GET", url, **_WORKSPACES)
+            store = found["properties"] if found else {}
+            if store.get("datastoreType") != "AzureBlob":
+                raise refusal(uri, f"The workspace has no blob datastore '{name}'. Check its name.")
+            self._datastores[name] = BlobFolder.of(
+                self.session, store["accountName"], store["containerName"]
+            )
+        return self._datastores[name].below(path)
+
+    def job(self, name: str) -> dict[str, Any] | None:
+        found = self.session.request(f"read the job {name}", "GET", self._job_url(name), **_JOBS)
+        return found and dict(found)
+
+    def jobs(self) -> Iterator[dict[str, Any]]:
+        return self.session.pages("list the jobs", f"{self.id}/jobs", **_JOBS)
+
+    def cancel(self, name: str) -> None:
+        self.session.request(f"cancel {name}", "POST", f"{self._job_url(name)}/cancel", **_JOBS)
+
+    def _job_url(self, name: str) -> str:
+        return f"{self.id}/jobs/{quote(name, safe='')}"
+
+    def cluster_state(self, name: str) -> dict[str, Any]:
+        url = f"{self.id}/computes/{quote(name)}"
+        found = self.session.request(f"read the cluster {name}", "GET", url, **_WORKSPACES)
+        return dict(found["properties"].get("properties") or {}) if found else {}
+
+    @functools.cached_property
+    def _api(self) -> str:
+        found = self.session.request("find the run history", "GET", self.properties["discoveryUrl"])
+        return str(found["api"]).rstrip("/")
+
+    def run_details(self, name: str) -> dict[str, Any]:
+        url = f"{self._api}/history/v1.0{self.id}/runs/{quote(name, safe='')}/details"
+        return dict(self.session.request(f"read the history of {name}", "GET", url) or {})
+
+    def metrics(self, name: str) -> dict[str, float]:
+        # MLflow's own route, as its client would bring DefaultAzureCredential with it.
+        server = self.properties["mlFlowTrackingUri"].replace("azureml://", "https://", 1)
+        url = f"{server.partition('?')[0]}/api/2.0/mlflow/runs/get"
+        found = self.session.request(f"read the metrics of {name}", "GET", url, run_id=name) or {}
+        metrics = found.get("run", {}).get("data", {}).get("metrics", [])
+        return {metric["key"]: float(metric.get("value", 0)) for metric in metrics}

@@ -1,0 +1,67 @@
+"""The data assets that a stack declares, and the job inputs that name them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from infra.outputs import AssetOutput, VersionOutput
+from jobs.findings import refusal, suggest
+from jobs.plan.references import Reference
+from jobs.spec.job import DataInput, Job
+
+
+@dataclass(frozen=True)
+class AssetVersion:
+    name: str
+    format: str
+    declared: VersionOutput
+    project: Path  # what a local source starts from
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.declared.version}"
+
+    @property
+    def reference(self) -> str:
+        return f"azureml:{self}"
+
+
+@dataclass(frozen=True)
+class Assets:
+    declared: Mapping[str, AssetOutput]
+    project: Path
+
+    def find(self, text: str) -> AssetVersion | None:
+        reference = Reference.parse(text)
+        if not reference or reference.registry or reference.name not in self.declared:
+            return None
+        asset = self.declared[reference.name]
+        versions = [
+            v for v in asset.versions if reference.means_latest or v.version == reference.version
+        ]
+        return (
+            AssetVersion(reference.name, asset.format, versions[-1], self.project)
+            if versions
+            else None
+        )
+
+    def named(self, text: str) -> AssetVersion:
+        """From `NAME` or `NAME:VERSION`, as typed on the command line."""
+        if found := self.find(f"azureml:{text.removeprefix('azureml:')}"):
+            return found
+        known = [
+            f"{name}:{v.version}" for name, asset in self.declared.items() for v in asset.versions
+        ]
+        listed = f"It declares: {', '.join(known) or 'none'}."
+        remedy = listed if ":" in text else suggest(text, self.declared, listed)
+        raise refusal(text, f"The stack declares no such data. {remedy}")
+
+    def used_by(self, job: Job) -> Iterator[tuple[str, AssetVersion]]:
+        for key, data in job.data_inputs.items():
+            if found := self.find(data.path):
+                yield key, found
+
+    def pinned_inputs(self, job: Job) -> dict[str, DataInput | str | None]:
+        return job.inputs | {
+            key: job.data_inputs[key].replace(path=asset.reference)
+            for key, asset in self.used_by(job)
+        }

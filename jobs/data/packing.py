@@ -1,0 +1,34 @@
+"""Pack class folders into shards, as mounts crawl on small files."""
+
+import tempfile
+from pathlib import Path
+
+from jobs.data.archives import unpack
+from jobs.findings import refusal
+from jobs.progress import Progress
+
+
+def pack_images(source: Path, target: Path, where: str, progress: Progress) -> int:
+    """From a folder or an archive of one. `target` appears only when whole. Returns the count."""
+    # Imported here, as pyarrow takes a while.
+    from training.data.folders import read_folders
+    from training.data.shards import write_shards
+    from training.errors import TrainingError
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".packing-", dir=target.parent) as scratch:
+        folder = source
+        if source.is_file():
+            progress.say(f"Unpacking {where}")
+            unpack(source, folder := Path(scratch, "unpacked"), where)
+        try:
+            splits = read_folders(folder)
+        except TrainingError as error:
+            raise refusal(
+                where, str(error).replace(str(Path(scratch, "unpacked")), where)
+            ) from None
+        count = len(splits.train.labels) + len(splits.val.labels)
+        progress.say(f"Packing {count} images of {len(splits.classes)} classes")
+        write_shards(splits, Path(scratch, "packed"))
+        Path(scratch, "packed").rename(target)
+    return count

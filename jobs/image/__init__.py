@@ -1,0 +1,1 @@
+"""Build images on this machine, with Docker, Podman or buildah."""

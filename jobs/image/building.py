@@ -1,0 +1,34 @@
+"""The image of a plan, on this machine."""
+
+from jobs.findings import refusal
+from jobs.image.engine import Engine
+from jobs.plan.plan import Plan
+from jobs.progress import Progress
+from jobs.spec.job import Build, Environment, Job, is_remote
+
+
+def build_context(job: Job) -> Build | None:
+    build = job.environment.build if isinstance(job.environment, Environment) else None
+    return build if build and not is_remote(build.path) else None
+
+
+def plain_image(job: Job) -> str | None:
+    environment = job.environment
+    return None if isinstance(environment, str) or environment.conda_file else environment.image
+
+
+def local_tag(plan: Plan) -> str:
+    return f"localhost/amlstack:{plan.versions.environment}"
+
+
+def build_once(plan: Plan, engine: Engine, progress: Progress) -> str:
+    """The tag of the plan's build context, which is built unless that version already is."""
+    if not (build := build_context(plan.job)):
+        raise refusal(
+            "environment", "The job has no local build context. Give it `build: {path: DIR}`."
+        )
+    tag = local_tag(plan)
+    if not engine.has(tag):
+        progress.say(f"Building {tag} with {engine.program}")
+        engine.build(build, tag, progress)
+    return tag

@@ -1,0 +1,62 @@
+"""Run a rank inside the job's image."""
+
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+
+# Bash where the image has it, as on the host.
+_SHELL = 'exec "$(command -v bash || echo sh)" -c "$0"'
+
+
+class Container(BaseModel):
+    program: str
+    image: str
+
+    def wrap(
+        self,
+        command: str,
+        *,
+        cwd: str,
+        env: Mapping[str, str],
+        mounts: Iterable[tuple[Path, bool]],
+        gpus: bool,
+        label: str,
+    ) -> tuple[str, dict[str, str]]:
+        """The host's command and variables for it. `mounts` says of each path if it is writable."""
+        # The host's network and shared memory let the ranks of separate containers meet.
+        arguments = ["run", "--rm", "--network=host", "--ipc=host", f"--label={label}"]
+        arguments += [f"--workdir={cwd}", "--entrypoint=sh", "--stop-timeout=0"]
+        if self.program == "docker":  # or the outputs would belong to root
+            arguments += [
+                f"--user={os.getuid()}:{os.getgid()}",
+                "--env=HOME=/tmp",
+                "--env=USER=job",
+            ]
+        if gpus:
+            arguments += [
+                "--gpus=all" if self.program == "docker" else "--device=nvidia.com/gpu=all"
+            ]
+        for path, writable in dict(mounts).items():
+            fields = [
+                "type=bind",
+                f"source={path}",
+                f"target={path}",
+                *([] if writable else ["readonly"]),
+            ]
+            quoted = ('"{}"'.format(field.replace('"', '""')) for field in fields)  # it is CSV
+            arguments += [f"--mount={','.join(quoted)}"]
+        # By name, so that no value shows in the list of processes. The job's PATH and HOME would
+        # mislead the tool itself, and aren't secret.
+        spelt_out = {name: value for name, value in env.items() if name in ("HOME", "PATH")}
+        arguments += [f"--env={name}={value}" for name, value in spelt_out.items()]
+        passed = {name: value for name, value in env.items() if name not in spelt_out}
+        arguments += [f"--env={name}" for name in passed]
+        line = shlex.join([self.program, *arguments, "--", self.image, "-c", _SHELL, command])
+        return f"exec {line}", dict(os.environ) | passed
+
+
+def label_of(token: str) -> str:
+    return f"amlstack.job={token}"

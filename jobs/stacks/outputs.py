@@ -1,0 +1,103 @@
+"""Read a stack's outputs, from the Pulumi CLI or from a file."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from infra.outputs import OutputsError, StackOutputs
+from jobs.findings import refusal
+from jobs.spec.text import decode
+from jobs.stacks.project import project_folder
+
+_MAX_BYTES = 4 * 2**20
+_SAVED_OUTPUTS = "pass saved outputs with --stack-outputs FILE"
+# What Pulumi says, and what we say instead.
+_FAILURES = {
+    r"no stack named|stack .* not found": (
+        "There is no such stack. See `pulumi stack ls`, or make it: `pulumi up --stack {stack}`."
+    ),
+    r"incorrect passphrase": "The stack's passphrase is wrong. Correct PULUMI_CONFIG_PASSPHRASE.",
+    r"passphrase": "Pulumi wants its passphrase. Run `export PULUMI_CONFIG_PASSPHRASE=...`.",
+    r"PULUMI_ACCESS_TOKEN|pulumi login": "Pulumi isn't logged in. Run `pulumi login`.",
+    r"Pulumi\.yaml|fully qualified": (
+        "There is no Pulumi.yaml here. Run this in the project, or give --stack ORG/PROJECT/STACK."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    outputs: StackOutputs
+    folder: Path  # what the local sources of its data start from
+
+
+def read_stack(name: str | None, saved: Path | None) -> Stack:
+    folder = project_folder() or Path.cwd()
+    if saved:
+        return Stack(name or saved.stem, _parse(_read_saved(saved), str(saved), None), folder)
+    assert name
+    return Stack(name, _parse(_ask_pulumi(name, folder), f"--stack {name}", name), folder)
+
+
+def _read_saved(file: Path) -> bytes:
+    try:
+        with file.open("rb") as stream:
+            return stream.read(_MAX_BYTES)
+    except OSError as error:
+        raise refusal(
+            str(file),
+            f"Can't read this file ({error.strerror}). Save it with `pulumi stack output --json`.",
+        ) from None
+
+
+def _ask_pulumi(name: str, folder: Path) -> bytes:
+    where = f"--stack {name}"
+    if not (pulumi := shutil.which("pulumi")):
+        raise refusal(
+            where,
+            "The Pulumi CLI isn't on the PATH. Install it (https://www.pulumi.com/docs/install/), "
+            f"or {_SAVED_OUTPUTS}.",
+        )
+    try:
+        done = subprocess.run(
+            [pulumi, "stack", "output", "--json", "--non-interactive", f"--stack={name}"],
+            cwd=folder,
+            env=os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=120,
+        )
+    except subprocess.TimeoutExpired:
+        raise refusal(
+            where, f"Pulumi didn't answer. Check the network, or {_SAVED_OUTPUTS}."
+        ) from None
+    if done.returncode == 0:
+        return done.stdout
+    said = done.stderr.decode(errors="replace").strip()
+    for pattern, message in _FAILURES.items():
+        if re.search(pattern, said):
+            raise refusal(where, message.format(stack=shlex.quote(name)))
+    raise refusal(where, f"Pulumi can't read the stack: {said[-300:]}")
+
+
+def _parse(data: bytes, where: str, name: str | None) -> StackOutputs:
+    try:
+        parsed = json.loads(decode(data))
+    except (ValueError, RecursionError):
+        raise refusal(
+            where, "This isn't JSON. Save it with `pulumi stack output --json`."
+        ) from None
+    if name and not parsed:
+        raise refusal(
+            where, f"The stack isn't up yet. Run `pulumi up --stack {shlex.quote(name)}`."
+        )
+    try:
+        return StackOutputs.read(parsed)
+    except OutputsError as error:
+        raise refusal(where, str(error)) from None

@@ -1,0 +1,73 @@
+"""The Pulumi project around the current folder, and its stack files."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from infra.config import ConfigError, StackConfig, parse_config
+from jobs.findings import Findings, refusal
+from jobs.spec.document import NULLS, Document, Unquoted
+from jobs.spec.yaml_reader import read_document
+
+
+@dataclass(frozen=True)
+class StackFile:
+    config: StackConfig
+    subscription_id: str | None
+    folder: Path
+
+
+def project_folder() -> Path | None:
+    here = Path.cwd()
+    return next((each for each in (here, *here.parents) if (each / "Pulumi.yaml").is_file()), None)
+
+
+def read_stack_file(
+    stack: str, folder: Path | None = None, *, only: str | None = None
+) -> StackFile:
+    """With `only`, mistakes under other keys don't matter."""
+    name = stack.rpartition("/")[2]
+    folder = folder or project_folder() or Path.cwd()
+    file = folder / f"Pulumi.{name}.yaml"
+    if not file.is_file():
+        raise refusal(str(file), "There is no such stack file. Copy Pulumi.dev.yaml to start one.")
+    findings = Findings()
+    document = read_document(file, findings)
+    given = _plain(document.get("config"))
+    given = given if isinstance(given, dict) else {}
+    # Pulumi takes a key with no namespace as the project's own.
+    keys = {key.rpartition(":")[2]: key for key in given if _is_ours(key, folder)}
+    values = {"name": name, "location": given.get("azure-native:location")}
+    values |= {key: given[full] for key, full in keys.items()}
+    try:
+        config = parse_config(
+            {"name": name, "location": "none", only: values.get(only)} if only else values
+        )
+    except ConfigError as error:
+        for problem in error.problems:
+            findings.refuse(_line_of(problem, document, keys), problem)
+    findings.raise_if_refused()
+    return StackFile(config, given.get("azure-native:subscriptionId"), folder)
+
+
+def _is_ours(key: str, folder: Path) -> bool:
+    namespace, colon, _ = key.partition(":")
+    project = folder / "Pulumi.yaml"
+    name = read_document(project, Findings()).get("name") if project.is_file() else "amlstack"
+    return not colon or namespace == name
+
+
+def _line_of(problem: str, document: Document, keys: dict[str, str]) -> str:
+    first, *rest = re.findall(r"[^.\[\]]+", problem.partition(": ")[0])
+    return document.where(
+        "config", keys.get(first, ""), *(int(p) if p.isdecimal() else p for p in rest)
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if value is None or (isinstance(value, Unquoted) and value in NULLS) else str(value)

@@ -1,0 +1,111 @@
+"""The real Dockerfile, with a stand-in torch and one small requirement, so that it is quick."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+import urllib.request
+
+import pytest
+
+from tests.project import PYTORCH, eventually, read
+
+IMAGE = "environment={build: {path: image}}"
+
+
+@pytest.fixture(scope="module")
+def small_base(base):
+    (base.packages / "torch.py").write_text("class version:\n    cuda = '12.6'\n")
+    base.commit("localhost/small-base")
+    return base
+
+
+@pytest.fixture
+def context(project, small_base):
+    folder = small_base.context(
+        project.folder / "image", BASE_IMAGE="localhost/small-base", IMPORTS="filelock"
+    )
+    lock = folder / "requirements.txt"
+    lock.write_text(re.search(r"(?m)^filelock==.*", lock.read_text())[0])
+    return folder
+
+
+@pytest.fixture
+def registry(azure, tmp_path):
+    if not shutil.which("docker-registry"):
+        pytest.skip("docker-registry isn't installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    config = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(tmp_path / "registry")}},
+        "http": {"addr": f"127.0.0.1:{port}", "relativeurls": True},
+    }
+    (tmp_path / "registry.yml").write_text(json.dumps(config))
+    command = ["docker-registry", "serve", tmp_path / "registry.yml"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        assert any(b"listening on" in line for line in process.stderr)
+        azure.server.registry_port = port
+        azure.provision(azure.outputs | {"registry_login_server": azure.server.address})
+        yield f"http://127.0.0.1:{port}"
+        process.kill()
+
+
+def test_buildah_builds_pushes_and_pins_the_image(azure, endpoints, registry, context, monkeypatch):
+    monkeypatch.setenv("AMLSTACK_CONTAINER_TOOL", "buildah")
+    monkeypatch.setenv("SSL_CERT_FILE", str(endpoints.authority))
+    result = azure.cli("image", "build", "--json", "--set", IMAGE)
+    image = json.loads(result.stdout)["image"]
+    assert image.startswith(f"{azure.server.address}/amlstack@sha256:")
+    assert "a-refresh-token" not in result.stderr
+    accept = {"Accept": "application/vnd.docker.distribution.manifest.v2+json"}
+    manifest = urllib.request.Request(
+        f"{registry}/v2/amlstack/manifests/{image.partition('@')[2]}", headers=accept
+    )
+    assert len(json.load(urllib.request.urlopen(manifest))["layers"]) > 2
+
+    azure.server.requests.clear()
+    assert azure.json("image", "build", "--set", IMAGE)["image"] == image
+    azure.project.job("command: ls")
+    environment = azure.submit("--set", IMAGE)["properties"]["environmentId"]
+    assert azure.service.asset(environment)["image"] == image
+    assert azure.requests("/v2/|/contexts/") == []
+
+
+def test_the_last_step_fails_a_base_with_another_cuda(project, context):
+    dockerfile = context / "Dockerfile"
+    dockerfile.write_text(
+        dockerfile.read_text().replace("EXPECTED_CUDA=12.6", "EXPECTED_CUDA=12.8")
+    )
+    said = project.cli(
+        "image", "build", "--set", IMAGE, status=2, env={"AMLSTACK_CONTAINER_TOOL": "buildah"}
+    )
+    assert "torch is built for CUDA 12.6, not 12.8" in said.stderr
+
+
+def test_a_job_is_rehearsed_in_its_image_with_requirements_on_top(local, context):
+    local.write("more.txt", "six==1.16.0")
+    local.write('my "data", here/a.txt', "1")
+    local.job(
+        """
+        command: >-
+          python -c "import six, torch; print(six.__version__, torch.version.cuda)";
+          echo $RANK/$WORLD_SIZE "${{inputs.text}}" ${ON_THE_HOST-unset};
+          mpirun -n 1 cat ${{inputs.data}}/a.txt > outputs/$RANK; ! touch ${{inputs.data}}/b 2>&-
+        inputs:
+          text: $(touch ran)
+          data:
+            path: my "data", here
+        """,
+        PYTORCH,
+    )
+    flags = ("--nodes", 2, "--env", "container", "--requirements", "more.txt", "--set", IMAGE)
+    run = local.submit(*flags, env={"ON_THE_HOST": "1"})
+    assert read(run, "user_logs/std_log_process_1.txt") == "1.16.0 12.6\n1/2 $(touch ran) unset\n"
+    assert read(run, "outputs/0") == read(run, "outputs/1") == "1"
+
+    stubborn = local.submit(*flags, "command=trap '' TERM; echo up; sleep 600", "--detach")
+    eventually(lambda: "up" in local.cli("logs", stubborn["name"]).stdout)
+    assert local.json("cancel", stubborn["name"])["status"] == "Canceled"
+    assert subprocess.check_output(["podman", "ps", "--all", "--quiet"]) == b""

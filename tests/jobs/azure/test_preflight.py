@@ -1,0 +1,167 @@
+"""Refusals and warnings that come before anything is uploaded."""
+
+import copy
+import json
+import os
+
+import pytest
+from azure.ai.ml import load_job
+
+from infra.catalogue import find_size
+from jobs.cli.main import main
+from tests.project import PYTORCH
+
+TORCHRUN = "command=torchrun --nnodes=2 --nproc-per-node {} train.py"
+
+
+@pytest.fixture
+def dry_run(project, conformance_dir, capfd):
+    outputs = json.loads((conformance_dir / "stack-outputs.json").read_text())
+    for name, size in (("m60", "NV24"), ("h100", "NC40ads_H100_v5")):
+        cluster = copy.deepcopy(outputs["clusters"]["t4"])
+        outputs["clusters"][name] = cluster | {"size": find_size(size).hardware.model_dump()}
+    project.write("dev.json", json.dumps(outputs).encode("utf-16"))  # as PowerShell's > saves it
+    project.job("command: python train.py\nresources: {instance_count: 2}\noutputs: {o: }", PYTORCH)
+
+    def dry_run(*args):
+        status = main(["submit", *args, "--dry-run", "--stack-outputs", "dev.json"])
+        return status, *capfd.readouterr()
+
+    return dry_run
+
+
+def test_nodes_and_compute_give_the_plan_of_setting_each_count(project, dry_run):
+    status, plan, said = dry_run("--nodes", "2", "--compute", "nv24")
+    pairs = ["inputs.num_machines=2", "inputs.num_processes=8", "resources.instance_count=2"]
+    assert dry_run("--compute", "nv24", "--set", *pairs)[:2] == (status, plan)
+    job = load_job(project.write("plan.yml", plan.encode()))
+    assert (status, job.compute, job.experiment_name) == (0, "nv24-n5be0da", "imagenette")
+    assert 'num_processes: "8"' in plan
+    assert "path: azureml:imagenette:1" in plan
+    assert "$8.70 an hour, at most $208.90 within its timeout" in said
+    assert dry_run("plan.yml")[1] == plan
+
+
+def test_a_dry_run_needs_no_login_no_network_and_no_sdk(project, dry_run, tmp_path):
+    project.write(tmp_path / "broken/azure/__init__.py", "raise ImportError")
+    env = {"PATH": "", "PYTHONPATH": f"{tmp_path / 'broken'}{os.pathsep}{os.environ['PYTHONPATH']}"}
+    arguments = ("job.yml", "--dry-run", "--stack-outputs", "dev.json")
+    result = project.cli("submit", *arguments, "--set", "environment=azureml:a@latest", env=env)
+    assert "environment: azureml:a@latest" in result.stdout
+    assert "note: azureml:a@latest is pinned only when you submit" in result.stderr
+
+
+def test_report_24_shared_memory_follows_the_size_unless_it_is_set(dry_run):
+    assert 'shm_size: "14g"' in dry_run("job.yml")[1]
+    assert 'shm_size: "220g"' in dry_run("job.yml", "--compute", "nv24")[1]
+    assert 'shm_size: "1g"' in dry_run("job.yml", "--set", "resources.shm_size=1g")[1]
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"),
+    [
+        (["compute=azureml:t44"], "no cluster 't44'. Did you mean 't4'?"),
+        (["resources.instance_count=5"], "needs 5 nodes, and t4 has at most 4"),
+        # Field report 19.
+        (
+            ["distribution.process_count_per_instance=2"],
+            "would run 2 processes, but Standard_NC4as",
+        ),
+        ([TORCHRUN.format(2)], "would run 2 processes"),
+        (["command=A=1 /bin/accelerate launch --num_processes 4 a.py"], "would run 2 processes"),
+        (
+            [TORCHRUN.format(4), "compute=nv24", "distribution.process_count_per_instance=4"],
+            "torchrun starts a node's processes itself, and would be started 4 times",
+        ),
+        (["distribution=null"], "2 nodes but has no distribution"),
+        (
+            [TORCHRUN.format(1), "resources.instance_count=3"],
+            "told of 2 node(s), but the job has 3",
+        ),
+        (["command=cd a && python -m torch.distributed.run --standalone b"], "told of 1 node(s)"),
+        (["command=run ${{inputs.num_machines}}", "inputs.num_machines=3"], "the job has 2 nodes"),
+        (["command=python a.py --bf16 --lr 1"], "asks for bf16"),
+        (["command=python a.py --precision=${{inputs.p}}", "inputs.p=bf16-mixed"], "asks for bf16"),
+        (["compute=m60", "environment.image=pytorch:2.9-cuda12.8-cudnn9"], "which has dropped"),
+        (["compute=h100", "environment=azureml:acpt-pytorch-1.13-cuda11.7:1"], "is older than"),
+        (["compute=m60", "environment={build: {path: new}}"], "CUDA 13.0, which has dropped"),
+        (["environment={build: {path: large}}"], "builds up to 100 files and 1 MB"),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+def test_it_is_refused_unless_forced(project, dry_run, pairs, message):
+    project.write("new/Dockerfile", "ARG BASE=torch:cu130\nFROM ${BASE}")
+    project.write("large/Dockerfile", "FROM a\n" + "#" * 10**6)
+    for flags, status, level in (([], 2, "error"), (["--force"], 0, "warning")):
+        code, _, said = dry_run("job.yml", *flags, "--set", *pairs)
+        assert code == status
+        assert [line for line in said.splitlines() if message in line and f": {level}: " in line], (
+            said
+        )
+
+
+@pytest.mark.parametrize("pair", ["resources.instance_cout=2", "code=nowhere", "compute=local"])
+def test_force_does_not_pass_an_invalid_file(dry_run, pair):
+    assert dry_run("job.yml", "--force", "--set", pair)[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("pairs", "warning"),
+    [
+        ([], None),
+        ([TORCHRUN.format("gpu"), "compute=nv24"], None),
+        (["compute=cpu", "distribution.process_count_per_instance=4", "command=a --bf16"], None),
+        (["compute=h100", "command=a --bf16"], None),
+        (["command=a --bf16 False --no-bf16 --config bf16.json"], None),
+        (
+            [
+                "compute=nv24",
+                "distribution.process_count_per_instance=4",
+                "command=pip install deepspeed && a --deepspeed b",
+            ],
+            None,
+        ),
+        (["compute=nv24"], "1 process(es) on 4 GPUs, so some may sit idle"),
+        (["compute=nv24", TORCHRUN.format(4), "outputs.o.mode=upload"], "no mounted output"),
+        (["environment.image=torch:cuda13.0"], "needs driver 580"),
+    ],
+)
+def test_warnings(dry_run, pairs, warning):
+    status, _, said = dry_run("job.yml", "--set", "tags.a=b", *pairs)
+    warnings = [line for line in said.splitlines() if ": warning: " in line]
+    assert (status, [warning in line for line in warnings]) == (0, [True] if warning else [])
+
+
+def test_report_8_too_little_quota_is_refused_before_any_upload(azure):
+    azure.outputs["clusters"]["t4"]["size"] = find_size("NC24ads_A100_v4").hardware.model_dump()
+    azure.provision(azure.outputs)
+    azure.service.quota = {"standardNCADSA100v4Family": 24, "TotalLowPriorityCores": 127}
+    azure.project.job("command: ls\nresources: {instance_count: 2}", PYTORCH)
+    said = azure.cli("submit", "job.yml", status=2).stderr
+    assert "need 48 cores, and the quota of Standard NCADS_A100_v4 Family in eastus is 24" in said
+    assert "list price of 2026-12" in said
+    said = azure.cli("submit", "job.yml", "--compute", "nv24", status=2).stderr
+    assert "need 128 cores, and the quota of all spot cores in eastus is 127" in said
+    assert azure.requests("^(PUT|POST)") == []
+
+    azure.submit("--nodes", 1)
+    azure.submit("--force")
+    azure.fail("/usages", 403)
+    assert "that quota can't be read" in azure.cli("submit", "job.yml", "--detach").stderr
+    assert len(azure.service.jobs) == 3
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "inputs.d.path=azureml:missing@latest",
+        "inputs.d.path=azureml:imagenette:2",
+        "environment=azureml:missing:1",
+        "environment=azureml://registries/azureml/environments/missing/labels/latest",
+    ],
+)
+def test_a_missing_asset_is_refused_before_any_upload(azure, pair):
+    azure.project.job("command: ls")
+    said = azure.cli("submit", "job.yml", "--set", pair, status=2).stderr
+    assert f"Azure has no {pair.partition('=')[2]}" in said
+    assert azure.requests("^(PUT|POST)") == []

@@ -1,0 +1,75 @@
+"""Azurite, and the service's own access to it. Only the service has the account's key."""
+
+import base64
+import re
+import secrets
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+from azure.storage.blob import BlobServiceClient, generate_container_sas
+
+ACCOUNT = "standin"
+CONTAINERS = {
+    "datasets": "datasets",
+    "workspaceblobstore": "azureml-blobstore",
+    "workspaceartifactstore": "azureml",
+}
+
+
+class Storage:
+    def __init__(self, folder, certificate, authority):
+        self._key = base64.b64encode(secrets.token_bytes(32)).decode()
+        self._process = subprocess.Popen(
+            [
+                *("env", f"AZURITE_ACCOUNTS={ACCOUNT}:{self._key}", "azurite-blob"),
+                *("--blobHost", "127.0.0.1", "--blobPort", "0", "--oauth", "basic"),
+                *("--cert", certificate, "--key", certificate, "--inMemoryPersistence"),
+                *("--silent", "--skipApiVersionCheck", "--disableTelemetry"),
+            ],
+            cwd=folder,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        lines = iter(self._process.stdout.readline, "")
+        self.port = int(
+            next(m[1] for line in lines if (m := re.search(r"listens on .*:(\d+)", line)))
+        )
+        self.client = BlobServiceClient(
+            f"https://127.0.0.1:{self.port}/{ACCOUNT}",
+            {"account_name": ACCOUNT, "account_key": self._key},
+            connection_verify=str(authority),
+        )
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def reset(self):
+        for container in list(self.client.list_containers()):
+            self.client.delete_container(container.name)
+        for name in CONTAINERS.values():
+            self.client.create_container(name)
+
+    def sign(self, container):
+        expiry = datetime.now(UTC) + timedelta(hours=1)
+        return generate_container_sas(
+            ACCOUNT, container, self._key, permission="racwl", expiry=expiry
+        )
+
+    @staticmethod
+    def locate(uri):
+        """The container and the path of a datastore's URI, or of a blob's URL."""
+        if match := re.fullmatch(r"azureml://datastores/(\w+)/(?:paths/)?(.*)", uri):
+            return CONTAINERS[match[1]], match[2]
+        return re.fullmatch(rf"https://[^/]+/{ACCOUNT}/([^/]+)/(.*)", uri).groups()
+
+    def files(self, uri):
+        container, prefix = self.locate(uri)
+        client = self.client.get_container_client(container)
+        return {
+            blob.name.removeprefix(prefix).lstrip("/"): client.download_blob(blob.name).readall()
+            for blob in client.list_blobs(prefix)
+        }
+
+    def put(self, uri, data):
+        self.client.get_blob_client(*self.locate(uri)).upload_blob(data, overwrite=True)
