@@ -53,5 +53,5 @@ lock: | $(UV)
 	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
 	$(COMPILE) -q --universal --python-version 3.11 requirements/policy.in -o infra/policy/requirements.txt $(ARGS)
 	$(COMPILE) -q --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)
-	$(COMPILE) --python-platform linux --python-version 3.12 requirements/image.in -c requirements/dev.txt \
+	$(COMPILE) --universal --python-version 3.11 requirements/image.in -c requirements/dev.txt \
 		| grep -vE '^(torch|torchvision|triton|nvidia-.*|cuda-.*)==' > docker/requirements.txt
