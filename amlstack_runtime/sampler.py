@@ -1,9 +1,9 @@
-"""Batches of sample indices that never overlap between ranks."""
+"""Batches of sample indices that never overlap between ranks, and that resume mid-epoch."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from amlstack_runtime.topology import Topology
 
@@ -32,20 +32,57 @@ class ShardedSampler:
         self.seed = seed
         self.train = train
         self.epoch = 0
+        self.batches_done = 0
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        """A new epoch starts at its beginning, and the current one stays where it is."""
+        if epoch != self.epoch:
+            self.epoch, self.batches_done = epoch, 0
+
+    def advance(self) -> None:
+        """Call it after each step. A loader reads ahead, so what it has asked for isn't done."""
+        self.batches_done += 1
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return -(-len(self._positions()) // self.batch_size)
 
     def __len__(self) -> int:
-        return -(-len(self._positions()) // self.batch_size)
+        """The batches that are left of this epoch."""
+        return max(0, self.batches_per_epoch - self.batches_done)
 
     def __iter__(self) -> Iterator[list[int]]:
         order = list(range(self.size))
         if self.train:
             random.Random(f"{self.seed}/{self.epoch}").shuffle(order)
-        positions = self._positions()
-        for start in range(0, len(positions), self.batch_size):
-            yield [order[position] for position in positions[start : start + self.batch_size]]
+        positions = self._positions()[self.batches_done * self.batch_size :]
+        return (
+            [order[position] for position in positions[start : start + self.batch_size]]
+            for start in range(0, len(positions), self.batch_size)
+        )
+
+    def state_dict(self) -> dict[str, int]:
+        return {
+            "size": self.size,
+            "seed": self.seed,
+            "global_batch": self.batch_size * self.topology.world_size,
+            "epoch": self.epoch,
+            "batches_done": self.batches_done,
+        }
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """On another number of ranks, the batch size changes so that the global batch doesn't."""
+        global_batch, ranks = state["global_batch"], self.topology.world_size
+        if state["size"] != self.size:
+            raise ValueError(f"It is for {state['size']} samples, and this data has {self.size}.")
+        if global_batch % ranks:
+            fitting = [str(n) for n in range(1, global_batch + 1) if global_batch % n == 0]
+            raise ValueError(
+                f"Its global batch of {global_batch} can't be shared by {ranks} processes. "
+                f"It can by {', '.join(fitting)}."
+            )
+        self.batch_size, self.seed = global_batch // ranks, state["seed"]
+        self.epoch, self.batches_done = state["epoch"], state["batches_done"]
 
     def _positions(self) -> range:
         world_size = self.topology.world_size

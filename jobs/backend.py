@@ -8,12 +8,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from jobs.findings import Findings, RefusedError
+from jobs.logs import likely_cause
 from jobs.plan.plan import Plan, Versions
 from jobs.plan.planner import Draft, Hardware
 from jobs.spec.job import Job
+
+DEFAULT_EXPERIMENT = "amlstack"
 
 
 class Status(StrEnum):
@@ -43,6 +46,10 @@ class UnreachableError(RefusedError):
     """The service didn't answer, or was overloaded. Asking again later may work."""
 
 
+class LogReplacedError(Exception):
+    """The log is now shorter than what has been read of it."""
+
+
 class Failure(BaseModel):
     """The process that failed first."""
 
@@ -51,6 +58,11 @@ class Failure(BaseModel):
     exit_code: int | None  # negative for a signal; None where Azure doesn't say
     log: str  # below the job's folder
     log_tail: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def likely_cause(self) -> str | None:
+        return likely_cause(self.log_tail, self.exit_code)
 
 
 class Run(BaseModel):
@@ -98,7 +110,8 @@ class Backend(Hardware, Protocol):
     def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
         """Settle what depends on the stack, and add what this back end has to say."""
 
-    def submit(self, plan: Plan, *, detach: bool) -> Run: ...
+    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
+        """`resume` names an ended job, whose mounted outputs this one starts from."""
 
     def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
         """The plan of an earlier job, once it is checked that it can run again."""

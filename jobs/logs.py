@@ -21,3 +21,36 @@ def tail_of(data: bytes) -> str:
 
 def lost_a_peer(tail: str) -> bool:
     return bool(_LOST_A_PEER.search(tail))
+
+
+_OUT_OF_MEMORY = "Lower the batch size or the number of loader workers, or use a larger size."
+_CAUSES = {
+    r"(CUDA|HIP) (error: )?out of memory|OutOfMemoryError": (
+        "The GPU ran out of memory. Lower the batch size, or use mixed precision."
+    ),
+    r"insufficient shared memory|Bus error|unable to (write to file|allocate shared memory)": (
+        "Shared memory ran out. Raise resources.shm_size, or use fewer loader workers."
+    ),
+    r"MemoryError|can't allocate memory|std::bad_alloc": f"Memory ran out. {_OUT_OF_MEMORY}",
+    r"ModuleNotFoundError: No module named '(?P<name>[\w.]+)'": (
+        "The module {name} is missing. Add it to the job's code or image (--requirements), or "
+        "for a local job install it."
+    ),
+    r"no kernel image is available|not compatible with the current PyTorch|driver .*is too old": (
+        "This PyTorch build doesn't support the GPU or its driver. Use a CUDA 12.6 build."
+    ),
+    r"ollective operation timeout|Timed out (waiting|after)|socket has timed out": (
+        "The ranks timed out waiting for each other. Check that all start, and make the same "
+        "collective calls in the same order."
+    ),
+    r"No space left on device": "A disk is full. Make room, or write less.",
+}
+
+
+def likely_cause(tail: str, exit_code: int | None) -> str | None:
+    for pattern, cause in _CAUSES.items():
+        if match := re.search(pattern, tail):
+            return cause.format(**match.groupdict())
+    if exit_code in (-9, 137) or "killed by signal: Killed" in tail:
+        return f"It was killed, most often for using too much memory. {_OUT_OF_MEMORY}"
+    return None

@@ -21,13 +21,16 @@ class Options:
     precision: str
     seed: int
     workers: int | None
+    max_unreadable: float
+    checkpoints: Path | None
+    checkpoint_seconds: float
     output: Path
 
 
 def parse_options(argv: Sequence[str] | None = None) -> Options:
     parser = argparse.ArgumentParser(description="Train an image classifier.", allow_abbrev=False)
     add = parser.add_argument
-    add("--data", type=Path, required=True, help="class folders, or packed shards")
+    add("--data", type=Path, required=True, help="class folders, packed shards or an archive")
     add("--model", default="resnetrs50", help="a timm architecture")
     add("--image-size", type=_number(int, 8), default=224, help="in pixels")
     add("--augment", choices=["none", "crop-flip", "randaugment"], default="randaugment")
@@ -39,6 +42,9 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     add("--precision", choices=["auto", "no", "fp16", "bf16"], default="auto")
     add("--seed", type=_number(int, 0, 2**31), default=42)
     add("--workers", type=_number(int, 0), help="loader processes; by default the spare cores")
+    add("--max-unreadable", type=_number(float, 0, 1), default=0.05, help="the share to skip")
+    add("--checkpoints", type=Path, help="a folder to resume from and save to")
+    add("--checkpoint-seconds", type=_number(float, 0), default=300)
     add("--output", type=Path, default=Path("outputs"))
     return Options(**vars(parser.parse_args(argv)))
 

@@ -17,20 +17,22 @@ class Progress(TrainerCallback):
         self._stream = stream or sys.stdout
 
     def on_train_epoch_start(self, trainer: ClassifierTrainer, **_: Any) -> None:
-        self._label = f"epoch {len(trainer.results) + 1}/{trainer.run_config.num_epochs}"
+        self._label = f"epoch {len(trainer.results) + 1}/{trainer.epochs}"
         self._last_line = time.monotonic()
         self._bar = tqdm(
             desc=self._label,
             total=len(trainer.train_batches),
+            initial=trainer.train_batches.sampler.batches_done,
             file=self._stream,
             leave=False,
             disable=not self._stream.isatty(),
         )
 
-    def on_train_step_end(self, trainer: ClassifierTrainer, step: int, **_: Any) -> None:
+    def on_train_step_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
         self._bar.update()
         if self._bar.disable and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._write(f"step {step + 1}/{len(trainer.train_batches)}")
+            batches = trainer.train_batches
+            self._write(f"step {batches.sampler.batches_done + 1}/{len(batches)}")
 
     def on_training_run_epoch_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
         self._bar.close()

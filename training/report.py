@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
+from torch import Tensor
 
 from training.trainer import EpochResult
 
 MOST_NAMED_CLASSES = 30
 
 
-def draw_report(results: Sequence[EpochResult], classes: Sequence[str], file: Path) -> None:
+def draw_report(
+    results: Sequence[EpochResult], confusion: Tensor, classes: Sequence[str], file: Path
+) -> None:
     # Imported here, as only the main process draws.
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -26,7 +28,7 @@ def draw_report(results: Sequence[EpochResult], classes: Sequence[str], file: Pa
         axes.grid(alpha=0.3)
         axes.legend()
 
-    counts = np.array(results[-1].confusion)
+    counts = confusion.numpy()
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     matrix.set(xlabel="predicted class", ylabel="true class")

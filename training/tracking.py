@@ -1,48 +1,142 @@
-"""Log to the MLflow run that the job was given. Only the main process uses this."""
+"""Log to a file and to the job's MLflow run. Only the main process uses this."""
 
 import dataclasses
+import json
+import logging
 import os
+import queue
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pytorch_accelerated.callbacks import TrainerCallback
 
-from training.trainer import ClassifierTrainer
+from training.trainer import ClassifierTrainer, EpochResult
+
+# Azure ML's limits on a run, and MLflow's on one request.
+MOST_PARAMS, MOST_TAGS, MOST_METRIC_NAMES, LONGEST_VALUE, BATCH = 200, 30, 50, 500, 100
+PAUSES_BETWEEN_TRIES = (1.0, 5.0)
+SECONDS_TO_FLUSH = 30.0
+log = logging.getLogger("training")
+
+
+class BackgroundRun:
+    """A tracker that is slow or down costs training nothing but one warning."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id, self._uri = run_id, os.environ.get("MLFLOW_TRACKING_URI")
+        self._tasks: queue.SimpleQueue[Callable[[Any], object] | None] = queue.SimpleQueue()
+        self._metric_names: set[str] = set()
+        self._warned = False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def log_params(self, params: Mapping[str, object]) -> None:
+        if len(params) > MOST_PARAMS:
+            self._warn(f"takes only {MOST_PARAMS} of the {len(params)} parameters")
+
+        def send(client: Any) -> None:
+            from mlflow.entities import Param
+
+            # A parameter can't be changed, and an earlier attempt may have logged it.
+            logged = client.get_run(self._run_id).data.params
+            new = [Param(key, text) for key, text in _texts(params) if key not in logged]
+            self._send(client, "params", new[: max(0, MOST_PARAMS - len(logged))])
+
+        self._tasks.put(send)
+
+    def log_tags(self, tags: Mapping[str, object]) -> None:
+        def send(client: Any) -> None:
+            from mlflow.entities import RunTag
+
+            self._send(client, "tags", [RunTag(*pair) for pair in _texts(tags)[:MOST_TAGS]])
+
+        self._tasks.put(send)
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
+        new = [name for name in metrics if name not in self._metric_names]
+        self._metric_names.update(new[: MOST_METRIC_NAMES - len(self._metric_names)])
+        kept = {name: value for name, value in metrics.items() if name in self._metric_names}
+        now = int(time.time() * 1000)
+
+        def send(client: Any) -> None:
+            from mlflow.entities import Metric
+
+            self._send(client, "metrics", [Metric(*pair, now, step) for pair in kept.items()])
+
+        self._tasks.put(send)
+
+    def close(self) -> None:
+        self._tasks.put(None)
+        self._thread.join(SECONDS_TO_FLUSH)
+        if self._thread.is_alive():
+            self._warn("is too slow to wait for")
+
+    def _send(self, client: Any, kind: str, entries: Sequence[object]) -> None:
+        for start in range(0, len(entries), BATCH):
+            client.log_batch(self._run_id, **{kind: entries[start : start + BATCH]})
+
+    def _work(self) -> None:
+        client = None
+        while task := self._tasks.get():
+            for pause in (*PAUSES_BETWEEN_TRIES, None):
+                try:
+                    import mlflow
+
+                    client = client or mlflow.MlflowClient(self._uri)
+                    task(client)
+                    break
+                except Exception as error:  # whatever it is, training goes on
+                    if pause is None:
+                        self._warn(f"fails ({type(error).__name__})")  # its text may hold a token
+                    else:
+                        time.sleep(pause)
+
+    def _warn(self, problem: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(f"MLflow {problem}. Training goes on, and all is in the job's outputs.")
+
+
+def _texts(values: Mapping[str, object]) -> list[tuple[str, str]]:
+    return [(key[:100], str(value)[:LONGEST_VALUE]) for key, value in values.items()]
 
 
 class Tracking(TrainerCallback):
-    """Does nothing outside a job, where there is no run."""
+    """Outside a job there is no run, and only the files are written."""
 
-    def __init__(self, params: Mapping[str, object]) -> None:
-        self._params = params
-        self._run_id = os.environ.get("MLFLOW_RUN_ID")
+    def __init__(self, params: Mapping[str, object], folder: Path) -> None:
+        self._params, self._folder = params, folder
+        self._run: BackgroundRun | None = None
 
     def on_training_run_start(self, trainer: ClassifierTrainer, **_: Any) -> None:
-        if not self._run_id:
-            return
-        from mlflow import MlflowClient  # seconds to import, which the other ranks are spared
-        from mlflow.entities import Param, RunTag
-
-        self._client = MlflowClient()
-        configuration = {
-            **dataclasses.asdict(trainer.run_config),
-            "device": trainer.device.type,
-            "loader_workers": trainer.workers,
-        }
-        self._client.log_batch(
-            self._run_id,
-            params=[Param(key, str(value)) for key, value in self._params.items()],
-            tags=[
-                RunTag(key, str(value)) for key, value in configuration.items() if value is not None
-            ],
-        )
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / "params.json").write_text(json.dumps(self._params, indent=2, default=str))
+        (self._folder / "metrics.jsonl").write_text("")
+        if run_id := os.environ.get("MLFLOW_RUN_ID"):
+            configuration = dataclasses.asdict(trainer.run_config) | {
+                "num_epochs": trainer.epochs,
+                "device": trainer.device.type,
+                "loader_workers": trainer.workers,
+            }
+            self._run = BackgroundRun(run_id)
+            self._run.log_params(self._params)
+            self._run.log_tags({k: v for k, v in configuration.items() if v is not None})
+        # After a restart the folder is fresh, and the tracker may have missed the last epochs.
+        for result in trainer.results:
+            self._log(result)
 
     def on_training_run_epoch_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
-        if not self._run_id:
-            return
-        from mlflow.entities import Metric
+        self._log(trainer.results[-1])
 
-        result, now = trainer.results[-1], int(time.time() * 1000)
-        metrics = [Metric(key, value, now, result.epoch) for key, value in result.metrics.items()]
-        self._client.log_batch(self._run_id, metrics=metrics)
+    def on_training_run_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
+        if self._run:
+            self._run.close()
+
+    def _log(self, result: EpochResult) -> None:
+        with (self._folder / "metrics.jsonl").open("a") as file:
+            file.write(json.dumps({"epoch": result.epoch, **result.metrics}) + "\n")
+        if self._run:
+            self._run.log_metrics(result.metrics, result.epoch)

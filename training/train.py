@@ -4,21 +4,29 @@ import dataclasses
 import logging
 import sys
 import textwrap
+from pathlib import Path
 
 import torch
 from timm.optim import param_groups_weight_decay
 from torch.distributed.elastic.multiprocessing.errors import record
 
 from training import devices
-from training.data.loading import ImageDataset, make_transform, preprocessing, read_splits
+from training.data.loading import (
+    ImageDataset,
+    fingerprint,
+    make_transform,
+    preprocessing,
+    read_splits,
+)
 from training.errors import exit_on_error
 from training.model import create_model, save_model
 from training.options import Options, parse_options
 from training.progress import Progress
 from training.report import draw_report
 from training.tracking import Tracking
-from training.trainer import ClassifierTrainer
+from training.trainer import ClassifierTrainer, Resume
 
+FIXED_FOR_A_RUN = ("model", "image_size", "augment", "epochs", "lr", "weight_decay", "seed")
 log = logging.getLogger("training")
 
 
@@ -26,10 +34,10 @@ def train(options: Options) -> ClassifierTrainer:
     topology = devices.join_world()
     precision = devices.choose_precision(options.precision, devices.compute_capability())
 
-    splits = read_splits(options.data, options.val_fraction, options.seed)
+    splits = read_splits(options.data, options.val_fraction, options.seed, options.max_unreadable)
     classes = splits.classes
     view = (options.image_size, options.augment)
-    train_set = ImageDataset(splits.train, classes, make_transform(*view, train=True))
+    train_set = ImageDataset(splits.train, classes, make_transform(*view, train=True), options.seed)
     val_set = ImageDataset(splits.val, classes, make_transform(*view, train=False))
 
     torch.manual_seed(options.seed)
@@ -37,7 +45,7 @@ def train(options: Options) -> ClassifierTrainer:
     optimizer = torch.optim.AdamW(param_groups_weight_decay(model, options.weight_decay))
 
     # Paths differ between nodes and runs, so they are no parameters of the experiment.
-    params = {k: v for k, v in dataclasses.asdict(options).items() if k not in ("data", "output")}
+    params = {k: v for k, v in dataclasses.asdict(options).items() if not isinstance(v, Path)}
     trainer = ClassifierTrainer(
         model,
         optimizer,
@@ -45,26 +53,38 @@ def train(options: Options) -> ClassifierTrainer:
         precision=precision,
         seed=options.seed,
         workers=devices.spare_cores() if options.workers is None else options.workers,
-        callbacks=[Progress(), Tracking(params)] if topology.is_main else [],
+        callbacks=[Progress(), Tracking(params, options.output)] if topology.is_main else [],
     )
     log.info(
         f"rank {topology.rank} of {topology.world_size} on {trainer.device}: {options.model}, "
         f"{len(train_set)} training and {len(val_set)} validation images, "
         f"{len(classes)} classes ({textwrap.shorten(', '.join(classes), 60, placeholder=' ...')})"
     )
+    identity = {name: params[name] for name in FIXED_FOR_A_RUN} | {"data": fingerprint(splits)}
+    resume = (
+        Resume(options.checkpoints, identity, options.checkpoint_seconds)
+        if options.checkpoints
+        else None
+    )
     trainer.fit(
-        train_set, val_set, epochs=options.epochs, batch_size=options.batch_size, peak_lr=options.lr
+        train_set,
+        val_set,
+        epochs=options.epochs,
+        batch_size=options.batch_size,
+        peak_lr=options.lr,
+        resume=resume,
     )
 
     if topology.is_main:
         save_model(trainer.model, options.model, classes, preprocessing(*view), options.output)
-        draw_report(trainer.results, classes, options.output / "report.png")
+        draw_report(trainer.results, trainer.confusion, classes, options.output / "report.png")
     devices.leave_world()
     return trainer
 
 
 if __name__ == "__main__":
-    log.addHandler(logging.StreamHandler(sys.stdout))
-    log.setLevel(logging.INFO)
+    for logger in (log, logging.getLogger("amlstack_runtime")):
+        logger.addHandler(logging.StreamHandler(sys.stdout))
+        logger.setLevel(logging.INFO)
     with exit_on_error():
         record(train)(parse_options())  # so that a launcher's summary names the cause

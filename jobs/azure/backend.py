@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 
 from jobs.azure import pinning
 from jobs.azure.cloud import current_cloud
-from jobs.azure.preflight import describe_cost, find_target, preflight
-from jobs.backend import Run
+from jobs.azure.preflight import find_target, preflight
+from jobs.backend import DEFAULT_EXPERIMENT, Run
 from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import Plan
 from jobs.plan.planner import Draft
+from jobs.plan.sources import Sources
 from jobs.progress import Progress
+from jobs.spec.document import Document, Place
 from jobs.spec.job import Job
 from jobs.stacks.outputs import Stack
 
@@ -52,7 +54,9 @@ class AzureBackend:
         return target.cluster.size.gpus if target else 0
 
     def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
-        draft = draft.with_job(inputs=self.assets.pinned_inputs(draft.job))
+        # Left out, the SDK would name the experiment after whatever the current folder is.
+        experiment = draft.job.experiment_name or DEFAULT_EXPERIMENT
+        draft = self.assets.pin(draft, findings).with_job(experiment_name=experiment)
         draft = preflight(draft, self._outputs, findings)
         if dry_run:
             pinning.note_unpinned(draft, findings)
@@ -76,7 +80,7 @@ class AzureBackend:
             quota = Quota(self.workspace.session, outputs.subscription_id, outputs.location)
             quota.check(where, cluster.size, cluster.priority, job.nodes, findings)
 
-    def submit(self, plan: Plan, *, detach: bool) -> Run:
+    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
         from jobs.azure import sdk
         from jobs.azure.runs import AzureJob
         from jobs.azure.submission import create_once
@@ -88,7 +92,9 @@ class AzureBackend:
         job = upload_plan(self.workspace, plan, self._progress)
         target = find_target(job, self._outputs)
         in_azure = Plan(job=job, versions=plan.versions)
-        made = create_once(self.workspace, in_azure, target.logical if target else None)
+        mounted = [key for key, output in job.outputs.items() if output.is_mounted]
+        paths = {key: self._job(resume).output_uri(key) for key in mounted} if resume else {}
+        made = create_once(self.workspace, in_azure, target.logical if target else None, paths)
         return AzureJob(self.workspace, made).summary(self.stack)
 
     def stage(self, asset: AssetVersion, *, thorough: bool) -> bool:
@@ -111,12 +117,10 @@ class AzureBackend:
                 raise refusal(
                     name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
                 )
-            findings.warn(
-                name, f"{logical} has been replaced since, and is now {cluster.size.name}."
-            )
-            job = job.replace(compute=f"azureml:{cluster.name}")
-        if target := find_target(job, self._outputs):
-            findings.note(target.logical, describe_cost(job, target.cluster))
+            findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
+            job = job.replace(compute=logical)
+        nowhere = Document({}, {(): Place(name, Path.cwd())})
+        job = preflight(Draft(job, nowhere, Sources(None, None, None)), self._outputs, findings).job
         self._check_quota(job, name, findings)
         return Plan(job=job, versions=plan.versions)
 

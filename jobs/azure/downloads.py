@@ -1,12 +1,12 @@
 """Fetch a job's files into the layout that a local job has."""
 
-import re
 from pathlib import Path
 
 from jobs.azure.blobs import BlobFolder
 from jobs.azure.runs import AzureJob
-from jobs.azure.workspace import DEFAULT_DATASTORE, Workspace
-from jobs.findings import refusal
+from jobs.azure.workspace import Workspace
+from jobs.backend import UnreachableError
+from jobs.findings import RefusedError, refusal
 from jobs.progress import Progress
 
 _AT_THE_TOP = ("azureml-logs", "logs", "outputs", "system_logs", "user_logs")
@@ -18,10 +18,16 @@ def download_job(workspace: Workspace, job: AzureJob, target: Path, progress: Pr
     transfers: list[tuple[BlobFolder, dict[str, Path]]] = [
         (job.artifacts, {name: _artifact_path(target, name) for name in found})
     ]
-    for key, output in (job.properties.get("outputs") or {}).items():
+    for key in job.properties.get("outputs") or {}:
         if key == "default":
             continue
-        folder = workspace.folder(_output_uri(job.name, key, output))
+        try:
+            folder = workspace.folder(job.output_uri(key))
+        except UnreachableError:
+            raise
+        except RefusedError as refused:
+            progress.say(f"The output '{key}' is left out. {refused.findings[0].message}")
+            continue
         found = folder.list()
         if not found:
             progress.say(f"The output '{key}' has no files at {folder.url}.")
@@ -35,14 +41,6 @@ def download_job(workspace: Workspace, job: AzureJob, target: Path, progress: Pr
     with progress.transfer(f"Downloading {job.name}", total) as advance:
         for folder, files in transfers:
             folder.download(files, advance)
-
-
-def _output_uri(job: str, key: str, output: dict[str, str] | None) -> str:
-    usual = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/azureml/{job}/{key}/"
-    # Azure fills these in when the job runs, and may report the path as it was given.
-    names = {"name": job, "output_name": key, "default_datastore": DEFAULT_DATASTORE}
-    uri = (output or {}).get("uri") or usual
-    return re.sub(r"\$\{\{\s*(\w+)\s*\}\}", lambda match: names.get(match[1], match[0]), uri)
 
 
 def _artifact_path(target: Path, name: str) -> Path:

@@ -1,19 +1,17 @@
 """Precisions and CUDA builds that a GPU can't run, as far as the job's text shows them."""
 
+import itertools
 import re
 
 from infra.catalogue import Hardware
+from jobs.azure.launchers import simple_commands
 from jobs.findings import Findings
 from jobs.plan.planner import Draft
 from jobs.spec.job import Environment
 from jobs.spec.text import decode
 
 Version = tuple[int, int]
-# As a flag or a value, and not switched off.
-_BF16 = re.compile(
-    r"(?i)(?:^|[\s=\"'])(?:--(?:use[-_])?)?b(?:f|float)16(?:-mixed|-true)?(?![\w./-])"
-    r"(?![= ]+(?:false|0|no)\b)"
-)
+_BF16 = re.compile(r"(?i)(--(use[-_])?)?b(f|float)16(-mixed|-true)?")
 _CUDA = re.compile(r"(?i)cuda[-_:]?(\d\d)\.(\d)|\bcu(1\d)(\d)\b")
 # The oldest GPU that PyTorch's builds have code for, from a CUDA release on.
 _OLDEST_GPU: dict[Version, Version] = {(13, 0): (7, 5), (12, 8): (7, 0), (12, 0): (5, 0)}
@@ -26,7 +24,7 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
         return
     major, minor = map(int, size.compute_capability.split("."))
     capability, gpu = (major, minor), f"{size.name} (compute capability {major}.{minor})"
-    if major < 8 and _BF16.search(command):
+    if major < 8 and _asks_for_bf16(command):
         findings.object_to(
             draft.document.where("command"),
             f"The job asks for bf16, which {gpu} lacks. Use fp16, or a newer GPU.",
@@ -41,6 +39,17 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
         findings.object_to(where, f"{built}, which is older than {gpu}. Use a newer build.")
     elif cuda >= (13, 0):
         findings.warn(where, f"{built}, which needs driver 580. Check the node's with nvidia-smi.")
+
+
+def _asks_for_bf16(command: str) -> bool:
+    """As a flag or a value, and not switched off."""
+    parts = [
+        part for words in simple_commands(command) for word in words for part in word.split("=")
+    ]
+    pairs = itertools.pairwise([*parts, ""])
+    return any(
+        _BF16.fullmatch(part) and after.lower() not in ("0", "false", "no") for part, after in pairs
+    )
 
 
 def _image_name(draft: Draft) -> str:

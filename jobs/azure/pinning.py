@@ -1,5 +1,6 @@
 """Turn each `@latest` into a version, and find out now if an asset is missing."""
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -44,7 +45,19 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 f"{reference} can't be pinned, so a rerun may differ. Use azureml://registries/"
                 f"azureml/environments/{reference.name.removeprefix(_CURATED)}/labels/latest.",
             )
+    _check_datastores(draft, workspace, findings)
     return draft
+
+
+def _check_datastores(draft: Draft, workspace: "Workspace", findings: Findings) -> None:
+    for section, parts in (("inputs", draft.job.data_inputs), ("outputs", draft.job.outputs)):
+        for key, part in parts.items():
+            match = re.match(r"azureml://datastores/(\w+)/", part.path or "")
+            if match and not workspace.datastore(match[1]):
+                findings.object_to(
+                    draft.document.where(section, key, "path"),
+                    f"Azure has no {part.path}, nor that datastore. Mend its name.",
+                )
 
 
 def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:

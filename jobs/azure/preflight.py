@@ -1,11 +1,11 @@
 """What the stack's outputs alone can tell about a job: its cluster, its layout and its cost."""
 
-import re
 from dataclasses import dataclass
 
 from infra.catalogue import Hardware
 from infra.outputs import ClusterOutput, StackOutputs
 from jobs.azure.gpu_builds import check_gpu_support
+from jobs.azure.launchers import find_launcher
 from jobs.findings import Findings, suggest
 from jobs.plan.command import pasted_text
 from jobs.plan.counts import world_size
@@ -14,10 +14,6 @@ from jobs.spec import expressions
 from jobs.spec.job import Job
 
 MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 10**6
-_LAUNCHER = re.compile(
-    r"(?:^|[\s;&|(/])(torchrun|accelerate[ -]launch|deepspeed|horovodrun|mpirun|mpiexec"
-    r"|torch\.distributed\.(?:run|launch))\s"
-)
 # Frameworks that use all of a node's GPUs from one process are welcome to.
 _PER_PROCESS = ("pytorch", "mpi")
 
@@ -113,28 +109,28 @@ def _filled_command(job: Job) -> str:
     return expressions.substitute(job.command, fill)
 
 
-def _flag(command: str, *names: str) -> int | None:
-    spellings = "|".join(name.replace("_", "[-_]") for name in names)
-    match = re.search(rf"--(?:{spellings})[= ]+[\"']?(\d{{1,9}})(?![\w:])", command)
-    return int(match[1]) if match else None
-
-
 def _check_layout(draft: Draft, command: str, size: Hardware, findings: Findings) -> None:
     job, where = draft.job, draft.document.where
     at = where("distribution", "process_count_per_instance")
     per_node: int | None = world_size(job) // job.nodes
-    if launcher := _find_launcher(command):
+    if launcher := find_launcher(command):
         if job.processes_per_node > 1:
             findings.object_to(
                 at,
-                f"{launcher[1]} starts a node's processes itself, and would be started "
+                f"{launcher.name} starts a node's processes itself, and would be started "
                 f"{job.processes_per_node} times on each. Set process_count_per_instance to 1.",
             )
             return
-        at, per_node = (
-            where("command"),
-            _launched_per_node(draft, command[launcher.start() :], findings),
-        )
+        at, per_node = where("command"), launcher.processes_per_node(job.nodes)
+        if (
+            launcher.nodes not in (None, job.nodes)
+            and "PET_NNODES" not in job.environment_variables
+        ):
+            findings.object_to(
+                at,
+                f"{launcher.name} is told of {launcher.nodes} node(s), but the job has "
+                f"{job.nodes}. Give it ${{{{inputs.num_machines}}}}, which follows --nodes.",
+            )
     if not size.gpus or per_node is None:
         return
     if per_node > size.gpus:
@@ -151,35 +147,9 @@ def _check_layout(draft: Draft, command: str, size: Hardware, findings: Findings
         )
 
 
-def _find_launcher(command: str) -> re.Match[str] | None:
-    for match in _LAUNCHER.finditer(command):
-        # Not as a package in `pip install deepspeed`, nor as the value of a flag.
-        words = re.split(r"[;&|(\n]", command[: match.start(1)])[-1].split()
-        only_prefixes = all(re.fullmatch(r"\w+=\S*|\S*/", word) for word in words)
-        if only_prefixes or words[-1] in ("-m", "exec", "run"):
-            return match
-    return None
-
-
-def _launched_per_node(draft: Draft, arguments: str, findings: Findings) -> int | None:
-    """None where the launcher is left to count the GPUs."""
-    nodes = draft.job.nodes
-    machines = _flag(arguments, "nnodes", "num_machines", "num_nodes")
-    if machines is None and "--standalone" in arguments.split():
-        machines = 1
-    if machines not in (None, nodes):
-        findings.object_to(
-            draft.document.where("command"),
-            f"The launcher is told of {machines} node(s), but the job has {nodes}. Give it "
-            "${{inputs.num_machines}}, which follows --nodes.",
-        )
-    total = _flag(arguments, "num_processes")
-    return _flag(arguments, "nproc_per_node", "num_gpus") or (total and -(-total // nodes))
-
-
 def _check_spot(draft: Draft, target: Target, findings: Findings) -> None:
-    modes = [output.mode for output in draft.job.outputs.values()]
-    if target.cluster.priority == "spot" and not {None, "rw_mount", "mount"}.intersection(modes):
+    mounted = any(output.is_mounted for output in draft.job.outputs.values())
+    if target.cluster.priority == "spot" and not mounted:
         findings.warn(
             draft.document.where("compute"),
             f"{target.logical} has spot nodes, and the job has no mounted output, so an eviction "

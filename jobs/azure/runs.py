@@ -5,15 +5,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from jobs.azure.blobs import BlobFolder
+from jobs.azure.failures import build_log, first_failure
 from jobs.azure.submission import recorded_versions
-from jobs.azure.workspace import Workspace
-from jobs.backend import Failure, Run, Status, finite_metrics
+from jobs.azure.workspace import DEFAULT_DATASTORE, Workspace
+from jobs.backend import LogReplacedError, Run, Status, finite_metrics
 from jobs.findings import RefusedError, refusal
-from jobs.logs import CHUNK_BYTES, TAIL_BYTES, log_name, lost_a_peer, tail_of
+from jobs.logs import CHUNK_BYTES, log_name
 
-_LOG = re.compile(r"std_log(?:_process_(\d+))?\.txt")
-_LOOKS_FAILED = re.compile(r"Traceback|[Ee]rror|Killed|Segmentation fault|Aborted")
-_MOST_LOGS_READ = 128
 _WAITING = {
     Status.PREPARING: "Azure is building the image, which only the first job on it waits for.",
     Status.NOT_RESPONDING: "Its nodes have stopped reporting.",
@@ -92,6 +90,13 @@ class AzureJob:
         usual = f"azureml://datastores/workspaceartifactstore/ExperimentRun/dcid.{self.name}"
         return self._workspace.folder(default.get("uri") or usual)
 
+    def output_uri(self, key: str) -> str:
+        usual = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/azureml/{self.name}/{key}/"
+        uri = ((self.properties.get("outputs") or {}).get(key) or {}).get("uri") or usual
+        # Azure fills these in when the job runs, and may report the path as it was given.
+        names = {"name": self.name, "output_name": key, "default_datastore": DEFAULT_DATASTORE}
+        return re.sub(r"\$\{\{\s*(\w+)\s*\}\}", lambda match: names.get(match[1], match[0]), uri)
+
     def read_log(self, rank: int, offset: int) -> bytes:
         ranks = self.nodes * self._per_node + (self._distribution.get("parameterServerCount") or 0)
         if not 0 <= rank < max(ranks, self._distribution.get("workerCount") or 0):
@@ -99,60 +104,24 @@ class AzureJob:
         # Which name a lone process of a distributed job gets isn't documented.
         names = [log_name(rank, distributed=bool(self._distribution))]
         names += [log_name(0, distributed=False)] if self._distribution and ranks == 1 else []
-        chunks = (self.artifacts.read(name, offset, CHUNK_BYTES) for name in names)
-        return next((chunk for chunk in chunks if chunk is not None), b"")
+        overlap = min(offset, 1)  # if even the last byte that we read is gone, it is another log
+        for name in names:
+            chunk = self.artifacts.read(name, offset - overlap, CHUNK_BYTES)
+            if chunk == b"" and overlap:
+                raise LogReplacedError
+            if chunk is not None:
+                return chunk[overlap:]
+        return b""
 
     def _ending(self, said: str) -> dict[str, Any]:
-        failure = self._first_failure(said) if self.status is Status.FAILED else None
-        if failure is None:
-            build = [
-                name
-                for name in self.artifacts.below("azureml-logs").list()
-                if "image_build" in name
-            ]
-            hint = (
-                f" `amlstack download` fetches azureml-logs/{build[0]}."
-                if build and self.status is Status.FAILED
-                else ""
-            )
-            return {"reason": (said + hint).strip() or None}
-        who = (
-            f"Rank {failure.rank} on node {failure.node} failed first. "
-            if self._distribution
-            else ""
-        )
-        return {"reason": (who + said).strip() or None, "failure": failure}
-
-    def _first_failure(self, said: str) -> Failure | None:
-        """The rank that Azure names unless it only lost a peer, else the first log to end badly."""
-        folder = self.artifacts.below("user_logs")
-        logs = [
-            (blob.modified, name, blob.size)
-            for name, blob in folder.list().items()
-            if _LOG.fullmatch(name)
-        ]
-        named = {match[0] for match in _LOG.finditer(said)}
-        logs.sort(key=lambda log: (log[1] not in named, log))
-        tails = {
-            name: tail_of(folder.read(name, max(0, size - TAIL_BYTES)) or b"")
-            for _, name, size in logs[:_MOST_LOGS_READ]
-        }
-        suspects = [
-            name for name, tail in tails.items() if name in named or _LOOKS_FAILED.search(tail)
-        ]
-        if not (
-            name := min(suspects or tails, key=lambda each: lost_a_peer(tails[each]), default=None)
-        ):
-            return None
-        rank = int(re.sub(r"\D", "", name) or 0)
-        code = re.search(r"status code (-?\d+)", said) if name in named else None
-        return Failure(
-            rank=rank,
-            node=rank // self._per_node,
-            exit_code=int(code[1]) if code else None,
-            log=f"user_logs/{name}",
-            log_tail=tails[name],
-        )
+        if self.status is not Status.FAILED:
+            return {"reason": said or None}
+        failure = first_failure(self.artifacts, said, self._per_node)
+        if failure and self._distribution:
+            said = f"Rank {failure.rank} on node {failure.node} failed first. {said}"
+        elif not failure and (log := build_log(self.artifacts)):
+            said += f" `amlstack download` fetches {log}."
+        return {"reason": said.strip() or None, "failure": failure}
 
 
 def _time(text: str | None) -> datetime | None:

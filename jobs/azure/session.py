@@ -24,6 +24,7 @@ from jobs.backend import UnreachableError
 from jobs.findings import Finding, Level, RefusedError, refusal
 
 T = TypeVar("T")
+_LOGGED_OUT = re.compile("az login|AADSTS|not found on path")
 _CUT_OFF = (IncompleteReadError, ServiceRequestError, ServiceResponseError)
 RETRIES: dict[str, Any] = {
     "retry_total": 6,
@@ -92,27 +93,19 @@ class Session:
 
     def _explain(self, error: AzureError, doing: str) -> RefusedError:
         status, said = status_of(error), _message(error)
-        if status == HTTPStatus.UNAUTHORIZED or (
-            isinstance(error, ClientAuthenticationError) and not status
-        ):
+        no_token = isinstance(error, ClientAuthenticationError) and not status
+        if status == HTTPStatus.UNAUTHORIZED or (no_token and _LOGGED_OUT.search(str(error))):
             return refusal("", self._login_remedy(error))
-        if status == HTTPStatus.FORBIDDEN:
-            code = getattr(error, "error_code", None)
-            remedy = (
-                "Its firewall doesn't admit your address. Add it to network.submitter_ips"
-                if code == "AuthorizationFailure"
-                else "You lack a role. Add your object id (`az ad signed-in-user show --query id`) "
-                "to the stack's submitters"
-            )
+        if status == HTTPStatus.FORBIDDEN and (remedy := _access_remedy(error)):
             return refusal(
                 "",
                 f"Azure refused to {doing}. {remedy}, and run `pulumi up --stack {self._stack}`. "
                 "A change takes some minutes to work.",
             )
-        if isinstance(error, _CUT_OFF) or status in (408, 429) or (status or 0) >= 500:
-            message = (
-                f"Couldn't {doing}, in several tries ({said}). Check the network, and try again."
-            )
+        if no_token:  # as when the Azure CLI can't reach the network to renew it
+            said = "no token could be had; `az account get-access-token` says why"
+        if no_token or isinstance(error, _CUT_OFF) or status in (408, 429) or (status or 0) >= 500:
+            message = f"Couldn't {doing} ({said}). Check the network, and try again."
             return UnreachableError([Finding(Level.ERROR, "", message)])
         return refusal("", f"Azure refused to {doing}: {said}")
 
@@ -123,6 +116,19 @@ class Session:
         if code := re.search(r"AADSTS\d+[^\n]{0,200}", str(error)):
             return f"The Azure login failed ({code[0]}). Mend AZURE_*, or run `{command}`."
         return f"There is no valid Azure login. Run `{command}`."
+
+
+def _access_remedy(error: AzureError) -> str | None:
+    """None where the cause is something else, such as an Azure Policy."""
+    code = getattr(error, "error_code", None)  # storage's
+    if code == "AuthorizationFailure":
+        return "Its firewall doesn't admit your address. Add it to network.submitter_ips"
+    if re.search("(?i)authoriz|permission", f"{code} {error}"):
+        return (
+            "You lack a role. Add your object id (`az ad signed-in-user show --query id`) to the "
+            "stack's submitters"
+        )
+    return None
 
 
 def _message(error: AzureError) -> str:

@@ -37,11 +37,16 @@ def stage_asset(
     manifests = BlobFolder(folder.session, folder.container, f".manifests/{asset.name}")
     manifest_name = f"{asset.declared.version}.json"
     manifest = _read_manifest(manifests, manifest_name, asset)
+    # `submit` looks for one blob, and `data push` for each.
+    present = folder.list(most=None if thorough else 1)
+    is_there = bool(
+        manifest and present and (not thorough or manifest.files.keys() <= present.keys())
+    )
     source = local_source(asset)
-    if manifest and source and not (source.exists() and (thorough or data_version(source))):
+    if is_there and source and not (source.exists() and (thorough or data_version(source))):
         return False
     known_as = fingerprint(asset)
-    if manifest and known_as in manifest.sources:
+    if is_there and manifest and known_as in manifest.sources:
         return False
 
     ready = materialise(asset, home, progress)

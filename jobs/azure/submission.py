@@ -18,13 +18,20 @@ _PLANS = f"{OUR_FILES}/plans"
 _MOST_DATA_PROPERTIES = 20
 
 
-def create_once(workspace: Workspace, plan: Plan, cluster: str | None) -> dict[str, Any]:
-    """`plan` names only what is in Azure. Returns the job as Azure has it."""
+def create_once(
+    workspace: Workspace, plan: Plan, cluster: str | None, output_paths: dict[str, str]
+) -> dict[str, Any]:
+    """`plan` names only what is in Azure. Returns the job as Azure has it.
+
+    `output_paths` are left out of the stored plan, so that a rerun never resumes by accident.
+    """
     from jobs.azure import sdk  # seconds to import, which a job that is only read is spared
 
     name = (plan.job.name or new_job_name(plan.job)).lower()  # as the SDK would make it
     nonce = secrets.token_hex(8)
     data: dict[str, Any] = plan.to_data() | {"name": name}
+    for key, path in output_paths.items():
+        data["outputs"][key] = plan.job.outputs[key].replace(path=path).to_data()
     data.setdefault("display_name", _display_name(plan.job, cluster, nonce))
     data["properties"] = (
         data.get("properties", {})

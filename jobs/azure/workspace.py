@@ -98,17 +98,20 @@ class Workspace:
             self.session.request(doing, "PUT", url, body, **_CODES)
         return f"azureml:{url}"  # the SDK would take a shorter name for a folder's
 
+    def datastore(self, name: str) -> dict[str, Any] | None:
+        url = f"{self.id}/datastores/{quote(name)}"
+        found = self.session.request(f"read the datastore {name}", "GET", url, **_WORKSPACES)
+        return found and dict(found["properties"])
+
     def folder(self, uri: str) -> BlobFolder:
         """From azureml://datastores/NAME/paths/PATH."""
         if not (match := _DATASTORE_URI.fullmatch(uri) or _ARTIFACTS_URI.fullmatch(uri)):
             raise refusal(uri.partition("?")[0], "This is in no datastore. Fetch it with `azcopy`.")
         name, path = match.groups()
         if name not in self._datastores:
-            url = f"{self.id}/datastores/{quote(name)}"
-            found = self.session.request(f"read the datastore {name}", "GET", url, **_WORKSPACES)
-            store = found["properties"] if found else {}
+            store = self.datastore(name) or {}
             if store.get("datastoreType") != "AzureBlob":
-                raise refusal(uri, f"The workspace has no blob datastore '{name}'. Check its name.")
+                raise refusal(uri, f"The workspace has no blob datastore '{name}'. Use `azcopy`.")
             self._datastores[name] = BlobFolder.of(
                 self.session, store["accountName"], store["containerName"]
             )

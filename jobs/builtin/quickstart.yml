@@ -12,9 +12,10 @@ command: >-
   --lr ${{inputs.lr}} --seed ${{inputs.seed}}
   $[[--weight-decay ${{inputs.weight_decay}}]] $[[--val-fraction ${{inputs.val_fraction}}]]
   $[[--precision ${{inputs.precision}}]] $[[--workers ${{inputs.workers}}]]
+  $[[--max-unreadable ${{inputs.max_unreadable}}]]
+  --checkpoints ${{outputs.checkpoints}} --checkpoint-seconds ${{inputs.checkpoint_seconds}}
 inputs:
   data:
-    type: uri_folder
     path: fashion-mnist
   model: test_resnet
   image_size: 28
@@ -23,8 +24,12 @@ inputs:
   batch_size: 32
   lr: 0.01
   seed: 42
+  checkpoint_seconds: 2
   num_machines: 2
   num_processes: 2
+outputs:
+  checkpoints:
+    mode: rw_mount  # with no path, it belongs to this job alone
 environment:
   build:
     path: ../../docker

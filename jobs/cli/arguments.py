@@ -1,6 +1,8 @@
 """The verbs and their flags."""
 
 import argparse
+import contextlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -78,7 +80,14 @@ def _add_starting_verbs(verbs: Any) -> None:
         parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
 
     rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
+    rerun.add_argument("--resume", action="store_true", help="go on from its mounted outputs")
     for parser in (submit, rerun):
+        parser.add_argument(
+            "--preempt-after",
+            type=_seconds,
+            metavar="SECONDS",
+            help="locally, rehearse an eviction",
+        )
         parser.add_argument("--detach", action="store_true", help="start it, and don't follow it")
         parser.add_argument("--force", action="store_true", help="go on despite the preflight")
 
@@ -120,6 +129,13 @@ def _add_stack_verbs(verbs: Any) -> None:
     _add_requirements(build)
 
     _verb(verbs, "doctor", "check tools, login, providers, roles and quota", "--stack dev")
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} isn't a number of seconds above 0")
 
 
 def _add_set(parser: Parser) -> None:

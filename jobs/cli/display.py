@@ -26,6 +26,8 @@ def print_failure(run: Run, followed_rank: int | None) -> None:
     if run.failure and run.failure.log_tail and run.failure.rank != followed_rank:
         tail = "\n".join(f"  | {line}" for line in run.failure.log_tail.split("\n"))
         terminal.say(f"\nThe end of {run.failure.log}:\n{tail}\n")
+    if run.failure and run.failure.likely_cause:
+        terminal.say(f"Likely cause: {run.failure.likely_cause}")
 
 
 def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> None:
@@ -83,6 +85,8 @@ def _duration(run: Run) -> str:
 
 
 def _details(run: Run) -> Iterator[tuple[str, str]]:
+    if run.attempts > 1:
+        yield "attempts", str(run.attempts)
     for name, value in run.metrics.items():
         yield name, "not finite" if value is None else f"{value:.6g}"
     if run.versions.code:

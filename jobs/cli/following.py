@@ -7,20 +7,23 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from jobs.backend import Backend, Run, Status, UnreachableError
+from jobs.backend import Backend, LogReplacedError, Run, Status, UnreachableError
 from jobs.cli import terminal
 from jobs.cli.display import print_run
 from jobs.cli.stacks import command_for
 from jobs.cli.terminal import ExitStatus
+from jobs.findings import RefusedError
 from jobs.plan.plan import Plan
 
 _FIRST_POLL_SECONDS = 0.1
 
 
-def start(backend: Backend, plan: Plan, args: argparse.Namespace) -> ExitStatus:
-    run = backend.submit(plan, detach=args.detach)
-    follow = command_for(args, "logs", run.name, "--follow")
+def start(
+    backend: Backend, plan: Plan, args: argparse.Namespace, resume: str | None = None
+) -> ExitStatus:
+    run = backend.submit(plan, detach=args.detach, resume=resume)
     if args.detach:
+        follow = command_for(args, "logs", run.name, "--follow")
         terminal.say(f"Started. Follow it with: {follow}")
         if args.json:
             print_run(run, as_json=True)
@@ -37,16 +40,22 @@ def start(backend: Backend, plan: Plan, args: argparse.Namespace) -> ExitStatus:
             terminal.say("\nCanceling.")
             print_run(cancel_and_wait(backend, run.name), as_json=args.json)
         else:
-            cancel = command_for(args, "cancel", run.name)
-            terminal.say(
-                f"\nThe job goes on, and so does its cost.\n"
-                f"  To follow it: {follow}\n  To stop it:   {cancel}"
-            )
-            if args.json:
-                print_run(run, as_json=True)
+            _leave_running(run, args)
         return ExitStatus.INTERRUPTED
+    except RefusedError as refused:  # not a refusal of the job, which a script might submit again
+        terminal.report(refused.findings)
+        _leave_running(run, args)
+        return ExitStatus.LOST_SIGHT
     print_run(run, as_json=args.json, followed_rank=0)
     return exit_status(run)
+
+
+def _leave_running(run: Run, args: argparse.Namespace) -> None:
+    terminal.say("\nThe job goes on, and so does its cost.")
+    terminal.say(f"  To follow it: {command_for(args, 'logs', run.name, '--follow')}")
+    terminal.say(f"  To stop it:   {command_for(args, 'cancel', run.name)}")
+    if args.json:
+        print_run(run, as_json=True)
 
 
 def exit_status(run: Run) -> ExitStatus:
@@ -55,11 +64,14 @@ def exit_status(run: Run) -> ExitStatus:
 
 def stream_log(backend: Backend, name: str, rank: int, out: TextIO, *, follow: bool) -> Run:
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    offset, last_said, pauses = 0, "", _pauses(backend)
+    offset, attempt, last_said, pauses = 0, 1, "", _pauses(backend)
     while True:
         try:
             # The status is read first, so that a job seen to have ended has no more to write.
             run = backend.get(name)
+            if run.attempts > attempt:  # each has a log of its own
+                offset, attempt = 0, run.attempts
+                terminal.say(f"The job was evicted and restarted. This is attempt {attempt}.")
             while chunk := backend.read_log(name, rank, offset):
                 offset += len(chunk)
                 out.write(terminal.as_text(decoder.decode(chunk)))
@@ -69,6 +81,8 @@ def stream_log(backend: Backend, name: str, rank: int, out: TextIO, *, follow: b
                 out.write(decoder.decode(b"", final=True))
                 return backend.get(name, detailed=True) if follow else run
             news = f"{run.status}: {run.reason}" if run.reason else ""
+        except LogReplacedError:
+            offset, news = 0, "The log has started over, as after an eviction."
         except UnreachableError:
             if not follow:
                 raise

@@ -22,7 +22,12 @@ def is_local(args: argparse.Namespace) -> bool:
 
 def open_backend(args: argparse.Namespace) -> Backend:
     in_container = getattr(args, "env", None) == "container"
+    preempt_after = getattr(args, "preempt_after", None)
     if not is_local(args):
+        if preempt_after:
+            raise refusal(
+                "--preempt-after", "Only a local job can rehearse an eviction. Remove it."
+            )
         if getattr(args, "env", None):
             raise refusal(
                 "--env", "It is for local jobs; on Azure a job runs in its image. Remove it."
@@ -32,7 +37,9 @@ def open_backend(args: argparse.Namespace) -> Backend:
         raise refusal("--stack local", "Local jobs need Linux or macOS. On Windows, use WSL.")
     from jobs.local.backend import LocalBackend
 
-    return LocalBackend(settings.home(), TerminalProgress(), in_container=in_container)
+    return LocalBackend(
+        settings.home(), TerminalProgress(), in_container=in_container, preempt_after=preempt_after
+    )
 
 
 def open_azure(args: argparse.Namespace) -> "AzureBackend":

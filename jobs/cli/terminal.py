@@ -19,6 +19,7 @@ class ExitStatus(IntEnum):
     OK = 0
     JOB_FAILED = 1
     REFUSED = 2
+    LOST_SIGHT = 3  # the job was submitted, and goes on
     INTERRUPTED = 130
     OUTPUT_CLOSED = 141  # as a shell reports SIGPIPE
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infra.outputs import AssetOutput, VersionOutput
-from jobs.findings import refusal, suggest
+from jobs.findings import Findings, refusal, suggest
+from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
-from jobs.spec.job import DataInput, Job
+from jobs.spec.job import Job
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,16 @@ class Assets:
             if found := self.find(data.path):
                 yield key, found
 
-    def pinned_inputs(self, job: Job) -> dict[str, DataInput | str | None]:
-        return job.inputs | {
-            key: job.data_inputs[key].replace(path=asset.reference)
-            for key, asset in self.used_by(job)
-        }
+    def pin(self, draft: Draft, findings: Findings) -> Draft:
+        inputs = dict(draft.job.inputs)
+        for key, asset in self.used_by(draft.job):
+            data, is_file = draft.job.data_inputs[key], asset.format == "file"
+            if data.type and (data.type == "uri_file") != is_file:
+                findings.refuse(
+                    draft.document.where("inputs", key, "type"),
+                    f"{asset} is a {'file' if is_file else 'folder'}. Change or remove `type`.",
+                )
+            inputs[key] = data.replace(
+                path=asset.reference, type="uri_file" if is_file else data.type
+            )
+        return draft.with_job(inputs=inputs)

@@ -7,13 +7,13 @@ from filelock import FileLock
 
 from infra.config.data import is_url
 from jobs import settings
-from jobs.data.archives import is_archive, unpack
 from jobs.data.assets import AssetVersion
-from jobs.data.packing import pack_images
+from jobs.data.packing import pack_images, unpack
 from jobs.findings import refusal
 from jobs.plan.snapshots import file_digest, tree_version, version_of
 from jobs.plan.tree import data_files
 from jobs.progress import Progress
+from training.data.archives import is_archive
 
 _SHARD_INDEX = "shards.json"
 

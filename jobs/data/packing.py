@@ -3,9 +3,17 @@
 import tempfile
 from pathlib import Path
 
-from jobs.data.archives import unpack
 from jobs.findings import refusal
 from jobs.progress import Progress
+from training.data import archives
+from training.errors import TrainingError
+
+
+def unpack(archive: Path, target: Path, where: str) -> None:
+    try:
+        archives.unpack(archive, target)
+    except TrainingError as error:
+        raise refusal(where, str(error)) from None
 
 
 def pack_images(source: Path, target: Path, where: str, progress: Progress) -> int:
@@ -13,7 +21,6 @@ def pack_images(source: Path, target: Path, where: str, progress: Progress) -> i
     # Imported here, as pyarrow takes a while.
     from training.data.folders import read_folders
     from training.data.shards import write_shards
-    from training.errors import TrainingError
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=target.parent) as scratch:

@@ -35,10 +35,18 @@ class LocalBackend:
     cancels_on_interrupt = True
     longest_poll_seconds = 0.1
 
-    def __init__(self, home: Path, progress: Progress, *, in_container: bool = False) -> None:
+    def __init__(
+        self,
+        home: Path,
+        progress: Progress,
+        *,
+        in_container: bool = False,
+        preempt_after: float | None = None,
+    ) -> None:
         self.home = home
         self._progress = progress
         self._in_container = in_container
+        self._preempt_after = preempt_after
         # Holding these keeps each attached supervisor's standard input open while we live.
         self._supervisors: list[subprocess.Popen[bytes]] = []
 
@@ -60,7 +68,7 @@ class LocalBackend:
 
     def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
         if fetchable := self._fetchable(draft.job):
-            draft = draft.with_job(inputs=self._assets.pinned_inputs(draft.job))
+            draft = self._assets.pin(draft, findings)
         job, where = draft.job, draft.document.where
         checks.check_size(job, self._gpus, where, findings)
         checks.check_runnable(job, fetchable, where, findings.warn if dry_run else findings.refuse)
@@ -83,7 +91,7 @@ class LocalBackend:
         image = plain_image(plan.job) or build_once(plan, engine, self._progress)
         return Container(program=engine.program, image=image)
 
-    def submit(self, plan: Plan, *, detach: bool) -> Run:
+    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
         job, container = self._with_local_data(plan.job), self._container(plan)
         folder = JobFolder.create(self.home, plan.job)
         run = Run(
@@ -102,7 +110,16 @@ class LocalBackend:
             assert lock
             (folder.path / "job.yml").write_text(plan.to_yaml(), encoding="utf-8")
             token = secrets.token_hex(16)
-            folder.write(Record(run=run, job=job.to_data(), token=token, container=container))
+            folder.write(
+                Record(
+                    run=run,
+                    job=job.to_data(),
+                    token=token,
+                    container=container,
+                    preempt_after=self._preempt_after,
+                    resumes=resume,
+                )
+            )
             supervisor = start_module(
                 "jobs.local.supervisor",
                 str(folder.path),

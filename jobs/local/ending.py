@@ -1,6 +1,7 @@
 """Bring a job to its final state, whether its supervisor lived to do so or not."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from jobs.backend import Failure, Run, Status
@@ -8,18 +9,26 @@ from jobs.image.engine import Engine
 from jobs.local import nodes, processes
 from jobs.local.collection import collect
 from jobs.local.containers import label_of
-from jobs.local.store import JobFolder, now
+from jobs.local.store import JobFolder, Record, now
 
 
-def finish(
-    folder: JobFolder, status: Status, reason: str | None = None, failure: Failure | None = None
-) -> Run:
-    """The caller holds the job's lock."""
-    record = folder.read()
+def end_leftovers(record: Record) -> None:
     if record.container:  # a container outlives a client that was killed
         Engine(record.container.program).remove_containers(label_of(record.token))
     processes.end_all(lambda: processes.carrying(record.token))
-    warnings: list[str] = []
+
+
+def finish(
+    folder: JobFolder,
+    status: Status,
+    reason: str | None = None,
+    failure: Failure | None = None,
+    noted: Sequence[str] = (),
+) -> Run:
+    """The caller holds the job's lock."""
+    record = folder.read()
+    end_leftovers(record)
+    warnings = list(noted)
     try:
         warnings += collect(folder)
     except OSError as error:

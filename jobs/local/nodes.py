@@ -32,13 +32,28 @@ class Nodes:
     folder: JobFolder
     links: Path
 
-    def lay_out(self) -> None:
+    def link(self) -> None:
         (self.links / "job").symlink_to(self.folder.path)
-        (self.folder.path / "user_logs").mkdir(exist_ok=True)
         for name, data in self.job.data_inputs.items():
             if pasted_text(data) is None:
                 self._input_link(name).parent.mkdir(parents=True, exist_ok=True)
                 self._input_link(name).symlink_to(data.path)
+
+    def inherit_outputs(self, earlier: JobFolder) -> None:
+        """As copies, so that the earlier job keeps its own."""
+        for name, output in self.job.outputs.items():
+            if output.is_mounted and (source := earlier.path / NAMED_OUTPUTS / name).is_dir():
+                shutil.copytree(source, self._output_folder(name, 0), symlinks=True)
+
+    def clear_after_eviction(self, attempt: int) -> None:
+        """Only mounted outputs survive it. The logs are kept aside for the user."""
+        kept = self.folder.path / "attempts" / str(attempt)
+        kept.mkdir(parents=True)
+        (self.folder.path / "user_logs").rename(kept / "user_logs")
+        shutil.rmtree(self.folder.path / "nodes")
+
+    def lay_out(self) -> None:
+        (self.folder.path / "user_logs").mkdir(exist_ok=True)
         for node in range(self.job.nodes):
             if self.job.code:
                 shutil.copytree(self.job.code, self.working_folder(node))

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from jobs.local.processes import start_module
 from jobs.local.warden import Exit, Order
 from jobs.logs import TAIL_BYTES, lost_a_peer, tail_of
@@ -72,6 +74,15 @@ class Ranks:
             rank.exit = (
                 json.loads(report) if report else Exit(code=rank.warden.wait() or 1, at=time.time())
             )
+
+    def kill(self, numbers: range) -> None:
+        """With no warning, as when a node is taken away."""
+        wardens = [self._ranks[n].warden for n in numbers if not self._ranks[n].exit]
+        for warden in wardens:
+            with contextlib.suppress(psutil.Error):
+                for process in psutil.Process(warden.pid).children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
 
     @property
     def all_ended(self) -> bool:

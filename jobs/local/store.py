@@ -33,6 +33,8 @@ class Record(BaseModel):
     job: dict[str, Any]  # the plan's
     token: str  # in the environment of each of the job's processes
     container: Container | None = None
+    preempt_after: float | None = None  # seconds
+    resumes: str | None = None  # the job whose mounted outputs it starts from
     links: str | None = None  # the temporary folder of links without spaces
 
 

@@ -3,6 +3,7 @@
 It inherits the job's lock. When attached, the end of standard input means that the launcher died.
 """
 
+import math
 import os
 import select
 import signal
@@ -16,7 +17,7 @@ from amlstack_runtime.hardware import usable_cores, visible_gpus
 from jobs.backend import Failure, Status
 from jobs.local import machine, variables
 from jobs.local.containers import label_of
-from jobs.local.ending import finish
+from jobs.local.ending import end_leftovers, finish
 from jobs.local.nodes import Nodes, make_links_folder
 from jobs.local.processes import GRACE_SECONDS, TOKEN_VARIABLE
 from jobs.local.ranks import Rank, Ranks
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
     status: Status
     reason: str | None = None
     failure: Failure | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Supervisor:
@@ -46,19 +48,38 @@ class Supervisor:
         record = self._folder.read()
         nodes = Nodes(self._job, self._folder, make_links_folder())
         self._folder.write(record.model_copy(update={"links": str(nodes.links)}))
-        nodes.lay_out()
+        nodes.link()
+        if record.resumes:
+            nodes.inherit_outputs(JobFolder.named(self._folder.home, record.resumes))
         job_variables = self._start_mlflow_run() | {
             "AZUREML_RUN_ID": self._folder.name,
             TOKEN_VARIABLE: record.token,
         }
         if reason := self._reason_to_cancel():
             return Outcome(Status.CANCELED, reason)
-        with machine.reserved_port() as port, Ranks() as ranks:
-            self._folder.update(status=Status.RUNNING, started=now(), attempts=1)
-            self._start_ranks(ranks, nodes, job_variables, port)
-            outcome = self._watch(ranks)
+        self._folder.update(started=now())
+        self._deadline = time.monotonic() + (self._job.limits.timeout or math.inf)
+        outcome = self._attempt(1, nodes, job_variables, record.preempt_after or math.inf)
+        if outcome and record.preempt_after:
+            too_late = "It ended before --preempt-after, so no eviction was rehearsed."
+            outcome = outcome._replace(warnings=(too_late,))
+        if outcome is None:
+            end_leftovers(record)
+            nodes.clear_after_eviction(1)
+            outcome = self._attempt(2, nodes, job_variables, math.inf)
+        assert outcome
         self._folder.update(status=Status.FINALIZING)
         return outcome
+
+    def _attempt(
+        self, number: int, nodes: Nodes, job_variables: dict[str, str], evict_after: float
+    ) -> Outcome | None:
+        """None if it was evicted."""
+        nodes.lay_out()
+        with machine.reserved_port() as port, Ranks() as ranks:
+            self._folder.update(status=Status.RUNNING, attempts=number)
+            self._start_ranks(ranks, nodes, job_variables, port)
+            return self._watch(ranks, time.monotonic() + evict_after)
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self._signal = signal.Signals(number).name
@@ -108,13 +129,17 @@ class Supervisor:
                 log = str(self._folder.log(job, rank))
                 ranks.start(Order(command=command, cwd=cwd, env=env, log=log, cores=share.cores))
 
-    def _watch(self, ranks: Ranks) -> Outcome:
-        started, timeout = time.monotonic(), self._job.limits.timeout
+    def _watch(self, ranks: Ranks, evict_at: float) -> Outcome | None:
+        timeout = self._job.limits.timeout
         while not ranks.all_ended and not ranks.first_failure():
             if reason := self._reason_to_cancel():
                 return Outcome(Status.CANCELED, reason)
-            if timeout and time.monotonic() - started > timeout:
+            if time.monotonic() > self._deadline:
                 return Outcome(Status.CANCELED, f"It ran past its limits.timeout of {timeout} s.")
+            if time.monotonic() > evict_at:
+                # The first node, as it is usually the one that writes the checkpoints.
+                ranks.kill(range(self._job.processes_per_node))
+                return None
             ranks.wait(_POLL_SECONDS)
         # If the first to end only lost a peer, give that peer a moment to end as well.
         patience = time.monotonic() + GRACE_SECONDS

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urlparse
 from filelock import FileLock
 
 from jobs import settings
-from jobs.backend import Status, finite_metrics
+from jobs.backend import DEFAULT_EXPERIMENT, Status, finite_metrics
 from jobs.findings import refusal
 from jobs.spec.job import Job
 
@@ -21,7 +21,6 @@ from sqlalchemy.exc import DatabaseError
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
 
-DEFAULT_EXPERIMENT = "amlstack"
 _RUN_STATUS = {Status.COMPLETED: "FINISHED", Status.FAILED: "FAILED", Status.CANCELED: "KILLED"}
 
 

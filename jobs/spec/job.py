@@ -102,6 +102,11 @@ class Output(Part):
     mode: Annotated[Literal["rw_mount", "mount", "upload", "direct"], AnyCase] | None = None
     path: str | None = None
 
+    @property
+    def is_mounted(self) -> bool:
+        """Only then does what is written there outlive an eviction."""
+        return self.mode in (None, "rw_mount", "mount")
+
 
 class Build(Part):
     path: PathText

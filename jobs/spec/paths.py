@@ -51,9 +51,11 @@ def resolve_paths(job: Job, document: Document, findings: Findings) -> Job:
 
     inputs = dict(job.inputs)
     for key, data in job.data_inputs.items():
-        wanted = {"uri_file": "file", "uri_folder": "folder"}.get(data.type or "uri_folder")
+        wanted = {"uri_file": "file", "uri_folder": "folder"}.get(data.type or "")
         remedy = f", or set `type: uri_{'folder' if wanted == 'file' else 'file'}`"
-        inputs[key] = data.replace(path=resolve(("inputs", key, "path"), data.path, wanted, remedy))
+        path = resolve(("inputs", key, "path"), data.path, wanted, remedy)
+        is_file = data.type is None and Path(path).is_absolute() and os.path.isfile(path)  # noqa: PTH113
+        inputs[key] = data.replace(path=path, type="uri_file" if is_file else data.type)
 
     environment = job.environment
     if isinstance(environment, Environment) and environment.build:

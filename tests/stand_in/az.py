@@ -10,6 +10,8 @@ SUBSCRIPTION = TENANT = "00000000-0000-0000-0000-000000000000"
 
 if os.environ.get("STAND_IN_LOGGED_OUT"):
     sys.exit("ERROR: Please run 'az login' to setup account.")
+if os.environ.get("STAND_IN_OFFLINE"):
+    sys.exit("ERROR: Network is unreachable")
 if sys.argv[1:3] == ["account", "show"]:
     print(SUBSCRIPTION)
     sys.exit()

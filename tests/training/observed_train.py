@@ -13,12 +13,12 @@ from training.data.loading import ImageDataset
 from training.options import parse_options
 
 seen = []
-load = ImageDataset.__getitem__
+load = ImageDataset.__getitems__
 
 
-def recording_load(self, index):
-    seen.append(self.images.names[index])
-    return load(self, index)
+def recording_load(self, keys):
+    seen.extend(self.images.names[index] for _, index in keys)
+    return load(self, keys)
 
 
 def digest(model):
@@ -34,7 +34,7 @@ def recording_create(*args):
 
 first, create = [], train.create_model
 train.create_model = recording_create
-ImageDataset.__getitem__ = recording_load
+ImageDataset.__getitems__ = recording_load
 trainer = train.train(parse_options())
 observed = {
     "world_size": trainer.run_config.num_processes,

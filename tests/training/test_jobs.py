@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,7 @@ def test_training_and_the_runtime_run_on_python_3_10(local, python_310):
     assert_one_world(run, ranks)
 
 
-def test_the_quickstart_learns(local):
+def test_the_quickstart_learns_and_an_eviction_changes_no_bit(local):
     result = local.cli("submit", "--json")
     run = json.loads(result.stdout)
     assert (run["status"], run["nodes"]) == ("Completed", 2)
@@ -96,6 +97,15 @@ def test_the_quickstart_learns(local):
     losses = client.get_metric_history(run["mlflow_run_id"], "train_loss")
     assert [loss.step for loss in losses] == [1, 2, 3, 4]  # once, not once for each rank
     assert losses[-1].value < losses[0].value
+
+    took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
+    evicted = local.json("submit", "--preempt-after", took.total_seconds() / 2)
+    log = read(evicted, "user_logs/std_log_process_0.txt")
+    assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
+    weights = {
+        Path(each["dir"], "outputs/model.safetensors").read_bytes() for each in (run, evicted)
+    }
+    assert len(weights) == 1
 
 
 def test_imagenette_takes_steps_of_resnet_rs50_on_a_folder_of_jpegs(local):

@@ -8,8 +8,9 @@ import pytest
 import torch
 from accelerate.commands.launch import launch_command_parser
 
-from amlstack_runtime import Topology
+from amlstack_runtime import ShardedSampler, Topology
 from tests.gpus import pretend_gpus
+from training.batches import DeviceBatches
 from training.devices import choose_precision
 from training.errors import TrainingError
 from training.launch import PLANNED_WORLD_SIZE, hand_over
@@ -89,9 +90,8 @@ def test_the_bar_is_only_for_a_terminal(is_terminal, monkeypatch):
     monkeypatch.setattr("training.progress.SECONDS_BETWEEN_LINES", 0)
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
-    trainer = SimpleNamespace(
-        results=[], run_config=SimpleNamespace(num_epochs=2), train_batches="abc"
-    )
+    batches = DeviceBatches([], ShardedSampler(3, 1, Topology()), torch.device("cpu"), workers=0)
+    trainer = SimpleNamespace(results=[], epochs=2, train_batches=batches)
     progress = Progress(stream)
     progress.on_train_epoch_start(trainer)
     progress.on_train_step_end(trainer, step=0)

@@ -1,30 +1,46 @@
 """From a data folder to tensors."""
 
-import io
+import atexit
+import hashlib
+import json
+import random
+import shutil
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.data.transforms_factory import create_transform
 from torch.utils.data import Dataset
 
+from training.data.archives import unpack
+from training.data.decoding import decode, without_unreadable
 from training.data.folders import read_folders
 from training.data.images import Images, Splits
 from training.data.shards import is_packed, read_shards
 from training.errors import TrainingError
 
 Transform = Callable[[Image.Image], torch.Tensor]
+SampleKey = tuple[int, int]  # the epoch, and the index
 
 
-def read_splits(folder: Path, val_fraction: float, seed: int) -> Splits:
-    folder = folder.resolve()  # messages then name the user's folder, not a link to it
-    if not folder.is_dir():
-        raise TrainingError(f"{folder} is not a folder. Point the data input at one.")
-    splits = read_shards(folder) if is_packed(folder) else read_folders(folder)
-    splits = splits.with_validation(val_fraction, seed)
+def read_splits(
+    folder: Path, val_fraction: float, seed: int, max_unreadable: float = 0.05
+) -> Splits:
+    """From class folders, packed shards, or an archive of either."""
+    folder = source = folder.resolve()  # messages then name the user's folder, not a link to it
+    if folder.is_file():
+        scratch = tempfile.mkdtemp(prefix="unpacked-", dir=".")  # a node's /tmp is often small
+        atexit.register(shutil.rmtree, Path(scratch).resolve(), ignore_errors=True)
+        unpack(folder, source := Path(scratch, "data").resolve())
+    elif not folder.is_dir():
+        raise TrainingError(f"{folder} is not there. Point the data input at a folder.")
+    splits = read_shards(source) if is_packed(source) else read_folders(source)
+    splits = without_unreadable(splits, max_unreadable).with_validation(val_fraction, seed)
     if len(splits.classes) < 2:
         raise TrainingError(
             f"{folder} has only the class {', '.join(splits.classes)}. A classifier needs two or "
@@ -64,23 +80,40 @@ def make_transform(image_size: int, augment: str, *, train: bool) -> Transform:
 
 
 class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
-    def __init__(self, images: Images, classes: Sequence[str], transform: Transform) -> None:
+    """A sample's augmentation depends on the seed, the epoch and the sample alone."""
+
+    def __init__(
+        self, images: Images, classes: Sequence[str], transform: Transform, seed: int = 0
+    ) -> None:
         self.images = images
         self.classes = classes
         self.transform = transform
+        self.seed = seed
         numbers = {name: number for number, name in enumerate(classes)}
         self.targets = [numbers[label] for label in images.labels]
 
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        try:
-            with Image.open(io.BytesIO(self.images.read(index))) as file:
-                image = ImageOps.exif_transpose(file).convert("RGB")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise TrainingError(
-                f"The image {self.images.names[index]} can't be read ({type(error).__name__}). "
-                "Replace it or remove it."
-            ) from None
-        return self.transform(image), self.targets[index]
+    def __getitem__(self, key: SampleKey) -> tuple[torch.Tensor, int]:
+        epoch, index = key
+        # timm's transforms draw from all three generators.
+        random.seed(f"{self.seed}/{epoch}/{index}")
+        np.random.seed(random.getrandbits(32))
+        torch.default_generator.manual_seed(random.getrandbits(63))
+        return self.transform(decode(self.images.read(index))), self.targets[index]
+
+    def __getitems__(self, keys: Sequence[SampleKey]) -> list[tuple[torch.Tensor, int]]:
+        # With no workers this runs in the model's process, whose dropout must not notice.
+        with torch.random.fork_rng(devices=[]):
+            return [self[key] for key in keys]
+
+
+def fingerprint(splits: Splits) -> str:
+    """From all names and labels, and the bytes of a few images, as all would take too long."""
+    digest = hashlib.sha256()
+    for images in (splits.train, splits.val):
+        digest.update(json.dumps([list(images.names), list(images.labels)]).encode())
+        for index in range(0, len(images.labels), max(1, len(images.labels) // 16)):
+            digest.update(images.read(index))
+    return f"{len(splits.train.labels)} images ({digest.hexdigest()[:12]})"

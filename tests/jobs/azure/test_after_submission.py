@@ -61,7 +61,8 @@ def test_a_download_keeps_to_its_folder_and_to_its_own_job(azure, job):
     azure.storage.put(f"{job['files']}/note.txt", b"2")
     azure.storage.put(f"{job['files']}-other/outputs/theirs", b"3")
     azure.storage.put(f"azureml://datastores/datasets/paths/{job['name']}/m", b"4")
-    azure.cli("download", job["name"], "-p", "out")
+    job["properties"]["outputs"]["far"] = {"uri": "abfss://a@b.invalid/c"}
+    assert "'far' is left out" in azure.cli("download", job["name"], "-p", "out").stderr
     files = {str(f): f.read_text() for f in Path("out").rglob("*/*") if f.is_file()}
     assert files == {
         "out/outputs/C%3Aevil": "1",
@@ -98,6 +99,7 @@ def test_following_says_why_it_waits_reads_only_new_bytes_and_outlasts_an_outage
             lambda: (job["properties"].update(status="Running"), azure.storage.put(log, text[:-2])),
             lambda: azure.fail("GET .*/jobs/", "drop", times=RETRIES["retry_total"] + 1),
             lambda: azure.storage.put(log, text),
+            lambda: azure.storage.put(log, b"again"),
             lambda: job["properties"].update(status="Completed"),
         ]
     )
@@ -110,12 +112,13 @@ def test_following_says_why_it_waits_reads_only_new_bytes_and_outlasts_an_outage
 
     azure.service.answer = one_step_a_poll
     result = azure.cli("logs", job["name"], "--follow")
-    assert result.stdout == text.decode()
+    assert result.stdout == text.decode() + "again"
     assert [line.partition(",")[0] for line in result.stderr.splitlines()] == [
         "Preparing: Azure is building the image",
         "Queued: It waits for nodes.",
         "Queued: t4-nc81e7a is scaling from 0 to 2 nodes.",
         "Azure isn't answering. The job goes on",
+        "The log has started over",
         f"{job['name']}: Completed.",
     ]
     assert [r.reply_bytes for r in azure.requests("GET .*std_log") if r.reply_bytes > 1000] == [
@@ -171,6 +174,31 @@ def test_rerun_follows_a_cluster_that_was_replaced(azure, job):
     azure.project.write("dev.json", json.dumps(azure.outputs))
     azure.service.computes = {"t4-nnew": {}}
     assert "t4 has been replaced" in azure.cli("rerun", job["name"], "--detach").stderr
+    azure.outputs["clusters"]["t4"]["max_nodes"] = 1
+    azure.project.write("dev.json", json.dumps(azure.outputs))
+    assert "needs 2 nodes" in azure.cli("rerun", job["name"], status=2).stderr
+
+
+def test_only_resume_hands_a_job_the_outputs_of_another(azure, job):
+    def rerun(name, *flags):
+        made = azure.service.jobs[azure.json("rerun", name, "--detach", *flags)["name"]]
+        made["properties"]["status"] = "Failed"
+        return made["name"], made["properties"]["outputs"]["model"].get("uri")
+
+    assert (
+        "Only a failed or canceled" in azure.cli("rerun", job["name"], "--resume", status=2).stderr
+    )
+    job["properties"]["status"] = "Failed"
+    second, uri = rerun(job["name"], "--resume")
+    assert uri == f"azureml://datastores/workspaceblobstore/paths/azureml/{job['name']}/model/"
+    assert rerun(second, "--resume")[1] == uri
+    assert rerun(second)[1] is None
+
+
+def test_losing_sight_of_a_job_is_not_its_refusal(azure, job):
+    azure.fail("GET /standin/.*std_log", 400)
+    result = azure.cli("submit", "job.yml", "--json", status=3)
+    assert f"amlstack cancel {json.loads(result.stdout)['name']}" in result.stderr
 
 
 def test_ctrl_c_leaves_the_job_running_and_the_path_needs_nothing_of_posix(azure, tmp_path):

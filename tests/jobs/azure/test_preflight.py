@@ -73,6 +73,8 @@ def test_report_24_shared_memory_follows_the_size_unless_it_is_set(dry_run):
             [TORCHRUN.format(4), "compute=nv24", "distribution.process_count_per_instance=4"],
             "torchrun starts a node's processes itself, and would be started 4 times",
         ),
+        (["command=time torchrun --nproc_per_node 1 a.py"], "told of 1 node(s)"),
+        (["command=mpirun -np 4 python a.py"], "would run 2 processes"),
         (["distribution=null"], "2 nodes but has no distribution"),
         (
             [TORCHRUN.format(1), "resources.instance_count=3"],
@@ -100,7 +102,15 @@ def test_it_is_refused_unless_forced(project, dry_run, pairs, message):
         )
 
 
-@pytest.mark.parametrize("pair", ["resources.instance_cout=2", "code=nowhere", "compute=local"])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "inputs={d: {type: uri_file, path: azureml:imagenette:1}}",
+        "resources.instance_cout=2",
+        "code=nowhere",
+        "compute=local",
+    ],
+)
 def test_force_does_not_pass_an_invalid_file(dry_run, pair):
     assert dry_run("job.yml", "--force", "--set", pair)[0] == 2
 
@@ -109,6 +119,9 @@ def test_force_does_not_pass_an_invalid_file(dry_run, pair):
     ("pairs", "warning"),
     [
         ([], None),
+        (['command=a --bf16 "${{inputs.b}}" # bf16 needs an A100', "inputs.b=false"], None),
+        ([TORCHRUN.format(1) + " --num_nodes 2708 --num_processes 16"], None),
+        (["command=torchrun --nnodes $AZUREML_NODE_COUNT a.py"], None),
         ([TORCHRUN.format("gpu"), "compute=nv24"], None),
         (["compute=cpu", "distribution.process_count_per_instance=4", "command=a --bf16"], None),
         (["compute=h100", "command=a --bf16"], None),
@@ -156,6 +169,7 @@ def test_report_8_too_little_quota_is_refused_before_any_upload(azure):
     [
         "inputs.d.path=azureml:missing@latest",
         "inputs.d.path=azureml:imagenette:2",
+        "inputs.d.path=azureml://datastores/missing/paths/a",
         "environment=azureml:missing:1",
         "environment=azureml://registries/azureml/environments/missing/labels/latest",
     ],

@@ -58,6 +58,9 @@ def test_an_interrupted_push_has_no_manifest_and_goes_on_where_it_stopped(azure,
     assert [r.path.rpartition("/")[2] for r in azure.requests(UPLOADS)] == ["c é.csv", "1.json"]
     assert azure.storage.files(PATH) == folder
     assert azure.cli("data", "push").stdout == "things:1: already there\n"
+    azure.storage.client.get_blob_client("datasets", "things/1/a.csv").delete_blob()
+    azure.cli("data", "push")
+    assert azure.storage.files(PATH) == folder
 
 
 @pytest.mark.parametrize("change", ["a.csv", "new.csv"])

@@ -137,6 +137,7 @@ def test_rerun_repeats_a_job_whatever_the_folder_and_latest_now_are(azure, git):
     first = azure.submit("--set", "inputs.d.path=azureml:table@latest", "name=Mine")["properties"]
     assert first["tags"]["git.commit"] == git("rev-parse", "HEAD").decode().strip()
     assert "hunter2" not in str(first)
+    assert first["experimentName"] == "amlstack"
     assert "exists" in azure.cli("submit", "job.yml", "--set", "name=Mine", status=2).stderr
 
     azure.service.assets["data", "table"]["2"] = {}
@@ -222,12 +223,16 @@ def test_no_login_no_role_and_no_workspace_each_say_how_to_mend_it(azure, monkey
     def said():
         return azure.cli("submit", "job.yml", status=2).stderr.splitlines()[-1]
 
-    azure.fail("/workspaces/", 403)
+    azure.fail("/workspaces/", 403, code="RequestDisallowedByPolicy")
+    assert "RequestDisallowedByPolicy" in said()
+    azure.fail("/workspaces/", 403, code="AuthorizationFailed")
     assert "You lack a role. Add your object id" in said()
     azure.fail("/workspaces/", 404)
     assert "Azure has no such workspace. Run `pulumi up`" in said()
     azure.fail("^GET /standin", 403, code="AuthorizationFailure")
     assert "network.submitter_ips" in said()
+    monkeypatch.setenv("STAND_IN_OFFLINE", "1")
+    assert "Check the network" in said()
     monkeypatch.setenv("STAND_IN_LOGGED_OUT", "1")
     assert said().startswith("error: There is no valid Azure login. Run `az login --tenant 0000")
     monkeypatch.setenv("PATH", "")

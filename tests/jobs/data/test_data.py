@@ -7,13 +7,14 @@ import zipfile
 
 import pytest
 
-from jobs.data import archives
 from jobs.data.download import download
+from jobs.data.packing import unpack
 from jobs.findings import RefusedError
 from jobs.progress import Progress
 from tests.downloads import serving, tgz_of
 from tests.images import write_images
 from tests.project import read
+from training.data import archives
 
 DATA = random.Random(0).randbytes(500_000)
 SHA256 = hashlib.sha256(DATA).hexdigest()
@@ -75,8 +76,8 @@ def zip_with(name):
         (tar_with("/escaped"), "leads outside"),
         (zip_with("a\\..\\..\\escaped"), "leads outside"),
         (zip_with("C:/escaped"), "leads outside"),
-        (tar_with("link", tarfile.SYMTYPE), "is a link"),
-        (tar_with("link", tarfile.LNKTYPE), "is a link"),
+        (tar_with("link", tarfile.SYMTYPE), "leads outside"),
+        (tar_with("link", tarfile.LNKTYPE), "leads outside"),
         (tar_with("bomb", size=10**7), "unpacks to over"),
         (tar_with("cut", size=500_000)[:300_000], "no whole tar or zip"),
         (b"<html>Sign in</html>", "no whole tar or zip"),
@@ -87,7 +88,7 @@ def test_an_unsafe_or_broken_archive_is_refused(tmp_path, monkeypatch, content, 
     monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 10**6)
     (tmp_path / "archive").write_bytes(content)
     with pytest.raises(RefusedError, match=message):
-        archives.unpack(tmp_path / "archive", tmp_path / "out", "archive")
+        unpack(tmp_path / "archive", tmp_path / "out", "archive")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "out"]
 
 

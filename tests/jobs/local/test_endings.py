@@ -134,6 +134,7 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed(local):
     local.job("command: exec sh run.sh ${{outputs.o}}\ncode: src\noutputs: {o: }", PYTORCH)
     failure = local.submit("--nodes", 2, status=1)["failure"]
     assert (failure["rank"], failure["exit_code"]) == (1, -9)
+    assert "most often for using too much memory" in failure["likely_cause"]
     assert failure["log_tail"] == "out of memory \ufffd"
 
 

@@ -1,0 +1,107 @@
+"""A folder of checkpoints, written so that a kill at any moment leaves the earlier ones good.
+
+Each is `checkpoint-N/` with `state.safetensors` and, written last, `complete.json` that has its
+checksum. Nothing is renamed or overwritten, as neither is atomic on a blob mount.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT_VERSION = 1
+STATE, MARKER = "state.safetensors", "complete.json"
+log = logging.getLogger("amlstack_runtime")
+
+
+class CheckpointError(RuntimeError):
+    """Its message names the cause and the remedy."""
+
+
+class CheckpointFiles:
+    def __init__(self, folder: Path, identity: Mapping[str, object], keep: int) -> None:
+        self._folder, self._keep = folder, max(2, keep)
+        self._identity = {key: str(value) for key, value in identity.items()}
+        self._good: list[Path] = []  # only these count among the kept, never a corrupt one
+
+    def newest(self) -> tuple[str, bytes] | None:
+        """The name and the state of the newest that is whole."""
+        for path in reversed(self._all()):
+            try:
+                marker = json.loads((path / MARKER).read_bytes())
+                self._check_belongs(path, marker)
+                state = (path / STATE).read_bytes()
+                if hashlib.sha256(state).hexdigest() != marker["sha256"][STATE]:
+                    raise ValueError("wrong checksum")
+            except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+                what = "torn" if isinstance(error, FileNotFoundError) else "corrupt"
+                log.warning(f"{path.name} is {what}, so we go back to what came before it.")
+            else:
+                self._good = [path]
+                return path.name, state
+        return None
+
+    def write(self, state: bytes) -> None:
+        existing = self._all()
+        path = self._folder / f"checkpoint-{_number(existing[-1]) + 1 if existing else 1:06d}"
+        marker = {
+            "format_version": FORMAT_VERSION,
+            "identity": self._identity,
+            "sha256": {STATE: hashlib.sha256(state).hexdigest()},
+        }
+        try:
+            path.mkdir(parents=True)
+            _write_through(path / STATE, state)
+            _write_through(path / MARKER, json.dumps(marker, indent=2).encode())
+        except OSError as error:
+            shutil.rmtree(path, ignore_errors=True)
+            intact = f"{self._good[-1].name} is intact" if self._good else "There is none before it"
+            raise CheckpointError(
+                f"Can't write {path} ({error.strerror}). {intact}. Make room or mend the folder, "
+                "and resume."
+            ) from None
+        self._good = [*self._good, path][-self._keep :]
+        if len(self._good) == self._keep:
+            for old in existing:
+                if _number(old) < _number(self._good[0]):
+                    shutil.rmtree(old, ignore_errors=True)
+
+    def _all(self) -> list[Path]:
+        found = self._folder.glob("checkpoint-*")
+        return sorted((p for p in found if re.fullmatch(r"checkpoint-\d+", p.name)), key=_number)
+
+    def _check_belongs(self, path: Path, marker: dict[str, Any]) -> None:
+        if (version := marker["format_version"]) > FORMAT_VERSION:
+            raise CheckpointError(
+                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade amlstack."
+            )
+        ours, theirs = self._identity, marker["identity"]
+        differences = [
+            f"{key} {theirs.get(key)}, not {ours.get(key)}"
+            for key in sorted({*theirs, *ours})
+            if theirs.get(key) != ours.get(key)
+        ]
+        if differences:
+            raise CheckpointError(
+                f"{path} is of another run: it has {'; '.join(differences)}. Use its settings to "
+                "resume, or an empty folder to start anew."
+            )
+
+
+def _number(path: Path) -> int:
+    return int(path.name.rpartition("-")[2])
+
+
+def _write_through(file: Path, data: bytes) -> None:
+    with file.open("wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())

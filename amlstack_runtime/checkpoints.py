@@ -1,0 +1,160 @@
+"""Exact resume for a PyTorch loop. Unlike the other modules, it needs torch and safetensors."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from amlstack_runtime.checkpoint_files import CheckpointError, CheckpointFiles
+from amlstack_runtime.state import Snapshot, from_bytes, random_state, set_random_state
+
+T = TypeVar("T")
+_MOST_SECONDS_BETWEEN_CHECKS = 10
+log = logging.getLogger("amlstack_runtime")
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class Checkpoints:
+    """Entering restores the newest checkpoint, if there is one. Leaving waits for the last write.
+
+    `parts` are alike on all ranks, as under DDP. Each rank's random state and module buffers are
+    saved beside them. Every rank must make the same calls, and only rank 0 touches the folder.
+    A checkpoint whose `identity` differs is refused.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        parts: Mapping[str, Stateful],
+        *,
+        identity: Mapping[str, object] | None = None,
+        every_seconds: float = 300,
+        keep: int = 2,
+    ) -> None:
+        self.resumed_from: str | None = None
+        self._files = CheckpointFiles(Path(folder), identity or {}, keep)
+        self._parts, self._every_seconds = parts, every_seconds
+        together = dist.is_available() and dist.is_initialized()
+        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
+        if not together and os.environ.get("WORLD_SIZE", "1") != "1":
+            raise CheckpointError("Call torch.distributed.init_process_group() before this.")
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._saved_at = self._checked_at = time.monotonic()
+        self._steps_to_check = self._steps_between_checks = 1
+
+    def __enter__(self) -> Checkpoints:
+        if found := self._on_main(self._files.newest):
+            self.resumed_from = found[0]
+            self._restore(from_bytes(found[1]))
+        self._saved_at = self._checked_at = time.monotonic()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._writer.shutdown()
+        if kind is None:  # after a failure, the other ranks may not be there to agree with
+            self._on_main(self._finish_write)
+
+    def due(self) -> bool:
+        """Call it after each step. The ranks agree on the answer, and seldom need to ask."""
+        self._steps_to_check -= 1
+        if self._steps_to_check > 0:
+            return False
+        due, self._steps_between_checks = self._on_main(self._look_at_clock)
+        self._steps_to_check = self._steps_between_checks
+        return due
+
+    def save(self) -> None:
+        """Pauses for a copy, and writes it in the background."""
+        if not all(
+            bool(p.isfinite().all()) for m in self._modules().values() for p in m.parameters()
+        ):
+            raise CheckpointError(
+                "The model's weights aren't finite, so the last good checkpoint is kept. "
+                "Lower the learning rate."
+            )
+        self._on_main(self._finish_write)
+        shared = {name: part.state_dict() for name, part in self._parts.items()}
+        buffers = {name: dict(module.named_buffers()) for name, module in self._modules().items()}
+        own = Snapshot({"random": random_state(), "buffers": buffers}).to_bytes()
+        gathered: list[Any] = [own] * self._ranks
+        if self._ranks > 1:
+            dist.gather_object(own, gathered if self._rank == 0 else None)
+        if self._rank == 0:
+            snapshot = Snapshot({"parts": shared, "ranks": [*map(from_bytes, gathered)]})
+            self._writing = self._writer.submit(lambda: self._files.write(snapshot.to_bytes()))
+        self._saved_at = time.monotonic()
+
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        return {
+            name: part for name, part in self._parts.items() if isinstance(part, torch.nn.Module)
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts.items():
+            # A part may be new, as a scaler is on a move to other GPUs.
+            if name not in state["parts"]:
+                log.warning(f"{self.resumed_from} has no {name}, so that starts anew.")
+                continue
+            try:
+                part.load_state_dict(state["parts"][name])
+            except (RuntimeError, ValueError, KeyError) as error:
+                cause = " ".join(str(error).split())[:300]
+                raise CheckpointError(
+                    f"The {name} of {self.resumed_from} doesn't fit. {cause}"
+                ) from None
+        if len(state["ranks"]) != self._ranks:
+            log.warning(
+                f"{self.resumed_from} had {len(state['ranks'])} rank(s), so results may differ."
+            )
+            return
+        own = state["ranks"][self._rank]
+        set_random_state(own["random"])
+        with torch.no_grad():
+            for name, module in self._modules().items():
+                for key, value in own["buffers"].get(name, {}).items():
+                    module.get_buffer(key).copy_(value)
+
+    def _look_at_clock(self) -> tuple[bool, int]:
+        """Whether to save now, and in how many steps to ask again."""
+        now = time.monotonic()
+        step_seconds = max(1e-6, (now - self._checked_at) / self._steps_between_checks)
+        self._checked_at = now
+        busy = self._writing is not None and not self._writing.done()
+        if not busy:
+            self._finish_write()
+        left = self._every_seconds - (now - self._saved_at)
+        wait = min(left if left > 0 else self._every_seconds, _MOST_SECONDS_BETWEEN_CHECKS)
+        return left <= 0 and not busy, max(1, int(wait / step_seconds))
+
+    def _finish_write(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _on_main(self, action: Callable[[], T]) -> T:
+        """Rank 0's result on every rank, or its error, so that none is left waiting."""
+        outcome: list[Any] = [None, None]
+        if self._rank == 0:
+            try:
+                outcome[0] = action()
+            except (CheckpointError, OSError) as error:
+                outcome[1] = str(error)
+        if self._ranks > 1:
+            dist.broadcast_object_list(outcome)
+        if outcome[1]:
+            raise CheckpointError(outcome[1])
+        result: T = outcome[0]
+        return result

@@ -1,0 +1,40 @@
+"""Find where a job in Azure went wrong, from its logs."""
+
+import re
+
+from jobs.azure.blobs import BlobFolder
+from jobs.backend import Failure
+from jobs.logs import TAIL_BYTES, lost_a_peer, tail_of
+
+_LOG = re.compile(r"std_log(?:_process_\d+)?\.txt")
+_LOOKS_FAILED = re.compile(r"Traceback|[Ee]rror|Killed|Segmentation fault|Aborted")
+_MOST_LOGS_READ = 128
+
+
+def first_failure(artifacts: BlobFolder, said: str, ranks_per_node: int) -> Failure | None:
+    """The rank that Azure names unless it only lost a peer, else the first to end badly."""
+    folder, named = artifacts.below("user_logs"), set(_LOG.findall(said))
+    logs = {name: blob for name, blob in folder.list().items() if _LOG.fullmatch(name)}
+    if not logs:
+        return None
+    in_order = sorted(logs, key=lambda name: (name not in named, logs[name].modified))
+    tails = {
+        name: tail_of(folder.read(name, max(0, logs[name].size - TAIL_BYTES)) or b"")
+        for name in in_order[:_MOST_LOGS_READ]
+    }
+    suspects = [name for name in tails if name in named or _LOOKS_FAILED.search(tails[name])]
+    name = min(suspects or tails, key=lambda each: lost_a_peer(tails[each]))
+    rank = int(re.sub(r"\D", "", name) or 0)
+    code = re.search(r"status code (-?\d+)", said) if name in named else None
+    return Failure(
+        rank=rank,
+        node=rank // ranks_per_node,
+        exit_code=int(code[1]) if code else None,
+        log=f"user_logs/{name}",
+        log_tail=tails[name],
+    )
+
+
+def build_log(artifacts: BlobFolder) -> str | None:
+    names = artifacts.below("azureml-logs").list()
+    return next((f"azureml-logs/{name}" for name in names if "image_build" in name), None)

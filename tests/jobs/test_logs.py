@@ -1,0 +1,26 @@
+import pytest
+
+from jobs.logs import likely_cause
+
+
+@pytest.mark.parametrize(
+    ("tail", "cause"),
+    [
+        (
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 MiB",
+            "The GPU ran out",
+        ),
+        ("DefaultCPUAllocator: can't allocate memory: you tried to allocate 4", "Memory ran out"),
+        ("This might be caused by insufficient shared memory (shm).", "Shared memory ran out"),
+        ("ModuleNotFoundError: No module named 'einops'", "The module einops is missing"),
+        ("Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)", "The ranks timed out"),
+        ("Timed out waiting 1800000ms for recv operation to complete", "The ranks timed out"),
+        ("CUDA error: no kernel image is available for execution", "This PyTorch build"),
+    ],
+)
+def test_a_common_failure_gets_its_cause(tail, cause):
+    assert likely_cause(tail, 1).startswith(cause)
+
+
+def test_another_gets_no_guess():
+    assert likely_cause("ValueError: bad", 1) is None

@@ -1,0 +1,97 @@
+"""Image files of any usual kind to RGB, and finding those that can't be read."""
+
+import contextlib
+import io
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch.distributed as dist
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from amlstack_runtime.hardware import usable_cores
+from training.data.images import Images, Splits, Subset
+from training.errors import TrainingError
+
+MAX_PIXELS = 80_000_000
+_MOST_LISTED = 50
+log = logging.getLogger("training")
+
+
+def decode(data: bytes) -> Image.Image:
+    image: Image.Image = Image.open(io.BytesIO(data))
+    with contextlib.suppress(Exception):  # a camera's broken EXIF is no reason to lose the image
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # converting would clip 16 bits to white
+        image = image.convert("I").point(lambda value: value / 257).convert("L")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def without_unreadable(splits: Splits, most_share: float) -> Splits:
+    """Every rank calls this, reads its share of the images, and gets the same result.
+
+    Found now, a bad image can't stop one rank mid-epoch while the others wait for it.
+    """
+    found = [_problems(splits.train), _problems(splits.val)]
+    lines = [
+        f"  {images.names[index]}: {problem}"
+        for images, problems in zip((splits.train, splits.val), found, strict=True)
+        for index, problem in sorted(problems.items())
+    ]
+    if not lines:
+        return splits
+    total = len(splits.train.labels) + len(splits.val.labels)
+    listed = f"{len(lines)} of {total} images can't be read"
+    listing = "\n".join(lines[:_MOST_LISTED] + ["  ..."] * (len(lines) > _MOST_LISTED))
+    if len(lines) > most_share * total:
+        raise TrainingError(
+            f"These are unreadable:\n{listing}\n{listed}, which is over {most_share:.0%}. "
+            "Mend or remove them, or raise max_unreadable."
+        )
+    log.warning(f"{listed}, and are skipped:\n{listing}")
+    train, val = (
+        Subset(images, [index for index in range(len(images.labels)) if index not in problems])
+        for images, problems in zip((splits.train, splits.val), found, strict=True)
+    )
+    if emptied := sorted(set(splits.classes) - set(train.labels)):
+        raise TrainingError(
+            f"No image of {', '.join(emptied)} can be read. Mend or remove the class."
+        )
+    return Splits(train, val)
+
+
+def _problems(images: Images) -> dict[int, str]:
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    share = range(rank, len(images.labels), ranks)
+    threads = min(8, len(usable_cores()))
+
+    def check(part: int) -> dict[int, str]:
+        return {i: problem for i in share[part::threads] if (problem := _problem(images, i))}
+
+    with ThreadPoolExecutor(threads) as pool:
+        parts: list[Any] = [
+            {k: v for part in pool.map(check, range(threads)) for k, v in part.items()}
+        ]
+    if ranks > 1:
+        own, parts = parts[0], [None] * ranks
+        dist.all_gather_object(parts, own)
+    return {index: problem for part in parts for index, problem in part.items()}
+
+
+def _problem(images: Images, index: int) -> str | None:
+    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels"
+    try:
+        with Image.open(io.BytesIO(images.read(index))) as image:
+            if image.width * image.height > MAX_PIXELS:
+                return too_large
+            image.draft(None, (1, 1))  # a JPEG at an eighth of its size still reads every byte
+            image.load()
+    except Image.DecompressionBombError:
+        return too_large
+    except UnidentifiedImageError:
+        return "it is no image"
+    except Exception as error:  # each of Pillow's decoders has errors of its own
+        return str(error)
+    return None
