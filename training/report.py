@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from training.trainer import EpochResult
+from training.tally import EpochResult
 
 MOST_NAMED_CLASSES = 30
 

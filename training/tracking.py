@@ -13,7 +13,8 @@ from typing import Any
 
 from pytorch_accelerated.callbacks import TrainerCallback
 
-from training.trainer import ClassifierTrainer, EpochResult
+from training.tally import EpochResult
+from training.trainer import ClassifierTrainer
 
 # Azure ML's limits on a run, and MLflow's on one request.
 MOST_PARAMS, MOST_TAGS, MOST_METRIC_NAMES, LONGEST_VALUE, BATCH = 200, 30, 50, 500, 100

@@ -77,7 +77,9 @@ def train(options: Options) -> ClassifierTrainer:
 
     if topology.is_main:
         save_model(trainer.model, options.model, classes, preprocessing(*view), options.output)
-        draw_report(trainer.results, trainer.confusion, classes, options.output / "report.png")
+        draw_report(
+            trainer.results, trainer.tally.confusion, classes, options.output / "report.png"
+        )
     devices.leave_world()
     return trainer
 

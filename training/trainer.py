@@ -25,18 +25,10 @@ from amlstack_runtime.checkpoints import Checkpoints, Stateful
 from training.batches import DeviceBatches
 from training.data.loading import ImageDataset
 from training.errors import TrainingError
+from training.tally import EpochResult, Tally, over_ranks
 
-_NO_STEP = 2**62
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # each waits for the GPU
 log = logging.getLogger("training")
-
-
-@dataclass(frozen=True)
-class EpochResult:
-    """One epoch's figures for the whole job; every rank has the same."""
-
-    epoch: int
-    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -64,11 +56,13 @@ class ClassifierTrainer(Trainer):
         self.precision = precision
         self.seed = seed
         self.workers = workers
-        self.results: list[EpochResult] = []
-        # The last epoch's: a row for each true class, and a column for each predicted one.
-        self.confusion = torch.zeros(0, 0)
         self._checkpoints: Checkpoints | None = None
         super().__init__(model, nn.CrossEntropyLoss(), optimizer, callbacks=callbacks)
+        self.tally = Tally(self.device, is_main=topology.is_main)
+
+    @property
+    def results(self) -> list[EpochResult]:
+        return self.tally.results
 
     def fit(
         self,
@@ -91,29 +85,8 @@ class ClassifierTrainer(Trainer):
         self.train_batches = self._batches(train, batch_size, train=True)
         self.val_batches = self._batches(val, batch_size, train=False)
         self.epochs, self._peak_lr, self._resume = epochs, peak_lr, resume
-        self._start_sums()
-        self._first_bad_step = torch.tensor(_NO_STEP, device=self.device)
         with contextlib.ExitStack() as self._open:
             self.train(train, num_epochs=epochs, per_device_batch_size=batch_size)
-
-    def state_dict(self) -> dict[str, Any]:
-        """What a checkpoint keeps of the run's results."""
-        loss, samples = self._sum_over_ranks(self._sums()).tolist()
-        results = [dataclasses.asdict(result) for result in self.results]
-        return {"results": results, "confusion": self.confusion, "loss": loss, "samples": samples}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.results = [EpochResult(**result) for result in state["results"]]
-        self.confusion = state["confusion"]
-        if self.topology.is_main:  # they are sums over all ranks
-            self._start_sums(state["loss"], state["samples"])
-
-    def _start_sums(self, loss: float = 0, samples: float = 0) -> None:
-        self._loss_sum = torch.tensor(loss, dtype=torch.float64, device=self.device)
-        self._samples = self._samples_before_restart = samples
-
-    def _sums(self) -> Tensor:
-        return torch.stack([self._loss_sum, self._loss_sum.new_tensor(self._samples)])
 
     @property
     def _step(self) -> int:
@@ -121,9 +94,7 @@ class ClassifierTrainer(Trainer):
         return sampler.epoch * sampler.batches_per_epoch + sampler.batches_done
 
     def _stop_unless_finite(self) -> None:
-        if self.topology.world_size > 1:
-            torch.distributed.all_reduce(self._first_bad_step, torch.distributed.ReduceOp.MIN)
-        if (step := int(self._first_bad_step)) != _NO_STEP:
+        if (step := self.tally.first_bad_step()) is not None:
             epoch = step // len(self.train_batches) + 1
             raise TrainingError(
                 f"The loss stopped being finite at step {step + 1}, in epoch {epoch}. Earlier "
@@ -165,16 +136,13 @@ class ClassifierTrainer(Trainer):
         if not self._resume:
             return
         parts: dict[str, Stateful] = {"model": self.get_model(), "optimizer": self.optimizer}
-        parts |= {"scheduler": self.scheduler, "sampler": sampler, "results": self}
+        parts |= {"scheduler": self.scheduler, "sampler": sampler, "results": self.tally}
         parts |= {"scaler": self._accelerator.scaler} if self._accelerator.scaler else {}
-        folder, identity, every_seconds = (
-            self._resume.folder,
-            self._resume.identity,
-            self._resume.every_seconds,
+        resume = self._resume
+        checkpoints = Checkpoints(
+            resume.folder, parts, identity=resume.identity, every_seconds=resume.every_seconds
         )
-        self._checkpoints = self._open.enter_context(
-            Checkpoints(folder, parts, identity=identity, every_seconds=every_seconds)
-        )
+        self._checkpoints = self._open.enter_context(checkpoints)
         if name := self._checkpoints.resumed_from:
             log.info(
                 f"resumed from {name} after step {self._step}, {sampler.batch_size} images a batch"
@@ -201,35 +169,13 @@ class ClassifierTrainer(Trainer):
             self._stop_unless_finite()
 
     def training_run_epoch_end(self) -> None:
-        metrics = self._train_metrics()
-        loss_sum, self.confusion = self._validate()
-        samples = int(self.confusion.sum())
-        accuracy = int(self.confusion.trace()) / samples
-        best = max([accuracy, *(result.metrics["val_accuracy"] for result in self.results)])
-        metrics |= {"val_loss": loss_sum / samples, "val_samples": samples}
-        metrics |= {"val_accuracy": accuracy, "best_val_accuracy": best}
-        self.results.append(EpochResult(len(self.results) + 1, metrics))
-        for name, value in metrics.items():
+        self._stop_unless_finite()  # which waits for the GPU, so the clock is read after it
+        seconds = time.perf_counter() - self._epoch_started
+        self.tally.end_epoch(seconds, self.train_batches.seconds_waited, *self._validate())
+        for name, value in self.results[-1].metrics.items():
             self.run_history.update_metric(name, value)
         self.train_batches.sampler.set_epoch(len(self.results))
-        self._start_sums()
         self._save()
-
-    def _train_metrics(self) -> dict[str, float]:
-        # This waits for the GPU, so the clock is read after it.
-        loss, samples = self._sum_over_ranks(self._sums()).tolist()
-        elapsed = time.perf_counter() - self._epoch_started
-        own = [
-            self._samples - self._samples_before_restart,
-            elapsed,
-            self.train_batches.seconds_waited,
-        ]
-        timed, seconds, waited = self._sum_over_ranks(self._loss_sum.new_tensor(own)).tolist()
-        return {
-            "train_loss": loss / samples,
-            "samples_per_second": timed / (seconds / self.topology.world_size),
-            "data_wait_share": waited / seconds,
-        }
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, Tensor]:
@@ -246,13 +192,8 @@ class ClassifierTrainer(Trainer):
                 logits = model(images)
             loss_sum += self.loss_func(logits.float(), targets) * len(targets)
             counts.index_add_(0, targets * classes + logits.argmax(1), torch.ones_like(targets))
-        confusion = self._sum_over_ranks(counts).view(classes, classes)
-        return self._sum_over_ranks(loss_sum).item(), confusion.cpu()
-
-    def _sum_over_ranks(self, tensor: Tensor) -> Tensor:
-        if self.topology.world_size > 1:
-            torch.distributed.all_reduce(tensor)
-        return tensor
+        confusion = over_ranks(counts).view(classes, classes)
+        return over_ranks(loss_sum).item(), confusion.cpu()
 
     # The Trainer's private methods, for which it has no hook.
 
@@ -266,10 +207,7 @@ class ClassifierTrainer(Trainer):
         self.model, self.optimizer = self._accelerator.prepare(self.model, self.optimizer)
 
     def _update_loss_tracker(self, batch_loss: Tensor, batch_size: int) -> None:
-        self._loss_sum += batch_loss.detach() * batch_size
-        self._samples += batch_size
-        bad_step = torch.where(batch_loss.isfinite(), _NO_STEP, self._step)
-        self._first_bad_step = self._first_bad_step.minimum(bad_step)
+        self.tally.add_step(self._step, batch_loss, batch_size)
 
     def _add_epoch_loss_to_run_history(self, metric_name: str) -> None:
         """Left to `training_run_epoch_end`, which adds up all the figures at once."""

@@ -110,10 +110,8 @@ class Supervisor:
             on_node = variables.share_variables(job, share) | job_variables | {"PWD": cwd}
             on_node |= job.environment_variables
             for rank in range(node * job.processes_per_node, (node + 1) * job.processes_per_node):
-                command, env = (
-                    nodes.command(node),
-                    on_node | variables.rank_variables(job, rank, port),
-                )
+                command = nodes.command(node)
+                env = on_node | variables.rank_variables(job, rank, port)
                 if record.container:
                     command, env = record.container.wrap(
                         command,

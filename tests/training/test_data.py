@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from amlstack_runtime import Topology
 from tests.images import write_images
 from tests.project import REPOSITORY
 from training.data.folders import read_folders
@@ -10,6 +11,7 @@ from training.data.loading import ImageDataset, make_transform, read_splits
 from training.data.shards import write_shards
 from training.errors import TrainingError
 from training.model import create_model
+from training.trainer import ClassifierTrainer
 
 
 def read(folder, seed=0):
@@ -104,6 +106,15 @@ def test_the_shipped_slice_is_small_and_licensed():
     assert sum(file.stat().st_size for file in folder.iterdir()) < 4 * 10**6
     assert "Zalando" in (folder / "LICENSE").read_text()
     assert len(read(folder).classes) == 10
+
+
+def test_fewer_images_than_the_ranks_need_is_a_message(tmp_path):
+    write_images(tmp_path, 9)
+    splits = read(tmp_path)
+    images = ImageDataset(splits.train, splits.classes, make_transform(16, "none", train=False))
+    trainer = ClassifierTrainer(None, None, Topology(0, 8), precision="no", seed=0, workers=0)
+    with pytest.raises(TrainingError, match="6 training images are too few for 8 processes"):
+        trainer.fit(images, images, epochs=1, batch_size=1, peak_lr=1)
 
 
 def test_a_transformer_is_built_for_the_image_size():

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from pytorch_accelerated.run_config import TrainerRunConfig
 
 from training import tracking
-from training.trainer import EpochResult
+from training.tally import EpochResult
 
 
 @pytest.fixture
