@@ -113,7 +113,7 @@ class Backend(Hardware, Protocol):
     def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
         """`resume` names an ended job, whose mounted outputs this one starts from."""
 
-    def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
         """The plan of an earlier job, once it is checked that it can run again."""
 
     def get(self, name: str, *, detailed: bool = False) -> Run:

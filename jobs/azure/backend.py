@@ -12,6 +12,7 @@ from jobs.azure.preflight import find_target, preflight
 from jobs.backend import DEFAULT_EXPERIMENT, Run
 from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, refusal
+from jobs.plan.counts import on_nodes
 from jobs.plan.plan import Plan
 from jobs.plan.planner import Draft
 from jobs.plan.sources import Sources
@@ -107,11 +108,11 @@ class AzureBackend:
 
         return push_image(self.workspace, plan, self._progress)
 
-    def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
         from jobs.azure.submission import stored_plan
 
         plan, logical = stored_plan(self.workspace, name, self._job(name).properties)
-        job = plan.job
+        job = on_nodes(plan.job, nodes)
         if logical and not find_target(job, self._outputs):
             if not (cluster := self._outputs.clusters.get(logical)):
                 raise refusal(

@@ -80,6 +80,7 @@ def _add_starting_verbs(verbs: Any) -> None:
         parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
 
     rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
+    rerun.add_argument("--nodes", type=int, metavar="N", help="run it on another number of nodes")
     rerun.add_argument("--resume", action="store_true", help="go on from its mounted outputs")
     for parser in (submit, rerun):
         parser.add_argument(

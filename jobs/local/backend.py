@@ -21,6 +21,7 @@ from jobs.local.ending import finish_if_abandoned
 from jobs.local.processes import start_module
 from jobs.local.store import JobFolder, Record, now
 from jobs.logs import CHUNK_BYTES
+from jobs.plan.counts import on_nodes
 from jobs.plan.plan import Plan
 from jobs.plan.planner import Draft, data_versions
 from jobs.plan.references import Reference
@@ -132,10 +133,10 @@ class LocalBackend:
         self._supervisors.append(supervisor)
         return _located(run, folder)
 
-    def plan_to_repeat(self, name: str, findings: Findings) -> Plan:
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
         folder = JobFolder.named(self.home, name)
         plan = folder.plan()
-        job = plan.job
+        job = on_nodes(plan.job, nodes)
         self._in_container = folder.read().container is not None
         checks.check_size(job, self._gpus, lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):

@@ -4,7 +4,7 @@ A job that starts a launcher on each node tells it the size of the job through t
 `num_machines` and `num_processes`.
 """
 
-from jobs.findings import Findings
+from jobs.findings import Findings, refusal
 from jobs.spec.job import Job
 from jobs.spec.load import LoadedJob
 
@@ -50,6 +50,24 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
             f"It counts the processes of all nodes, so make it a multiple of {job.nodes}.",
         )
     return job.replace(inputs=inputs | {PROCESSES: str(processes)})
+
+
+def on_nodes(job: Job, nodes: int | None) -> Job:
+    """A planned job on another number of nodes, with as many processes on each."""
+    if nodes is None:
+        return job
+    if nodes < 1 or (nodes > 1 and job.distribution is None):
+        raise refusal("--nodes", "Give 1 or more, and more only for a job with a distribution.")
+    counts = {MACHINES: nodes, PROCESSES: nodes * (world_size(job) // job.nodes)}
+    declared = [name for name in counts if _count(job, MACHINES) and _count(job, name)]
+    distribution = job.distribution
+    if distribution and distribution.worker_count:
+        distribution = distribution.replace(worker_count=nodes)
+    return job.replace(
+        resources=job.resources.replace(instance_count=nodes),
+        distribution=distribution,
+        inputs=job.inputs | {name: str(counts[name]) for name in declared},
+    )
 
 
 def world_size(job: Job) -> int:

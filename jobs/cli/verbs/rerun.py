@@ -12,7 +12,7 @@ from jobs.spec.job import Job
 def run(args: argparse.Namespace) -> ExitStatus:
     backend = open_backend(args)
     findings = Findings(force=args.force)
-    plan = backend.plan_to_repeat(args.name, findings)
+    plan = backend.plan_to_repeat(args.name, findings, args.nodes)
     if args.resume:
         _check_resumable(backend.get(args.name), plan.job, findings)
     findings.raise_if_refused()

@@ -177,6 +177,7 @@ def test_rerun_follows_a_cluster_that_was_replaced(azure, job):
     azure.outputs["clusters"]["t4"]["max_nodes"] = 1
     azure.project.write("dev.json", json.dumps(azure.outputs))
     assert "needs 2 nodes" in azure.cli("rerun", job["name"], status=2).stderr
+    assert azure.json("rerun", job["name"], "--nodes", 1, "--detach")["nodes"] == 1
 
 
 def test_only_resume_hands_a_job_the_outputs_of_another(azure, job):

@@ -47,6 +47,7 @@ def test_only_resume_starts_from_a_failed_jobs_outputs(local):
     assert (resumed["status"], resumed["attempts"]) == ("Completed", 1)
     assert "no eviction was rehearsed" in resumed["warnings"][0]
     local.cli("rerun", resumed["name"], status=1)
+    assert local.json("rerun", failed["name"], "--resume", "--nodes", 1)["nodes"] == 1
     assert (
         "Only a failed or canceled"
         in local.cli("rerun", resumed["name"], "--resume", status=2).stderr

@@ -2,6 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobs.findings import RefusedError
+from jobs.plan.counts import on_nodes
 from tests.project import PYTORCH
 
 
@@ -37,6 +39,13 @@ def test_counts_follow_unless_they_are_set(project, overrides, nodes, expected):
 def test_a_users_job_keeps_its_processes_for_each_node(project):
     project.job("command: ls\ninputs: {num_machines: 1, num_processes: 4}", PYTORCH)
     assert counts(project.plan(nodes=2)) == (2, "2", "8")
+
+
+def test_a_planned_job_moves_to_other_nodes_as_if_it_were_planned_for_them(project):
+    job = project.plan("inputs.num_processes=4", job="quickstart").job
+    assert on_nodes(job, 3) == project.plan("inputs.num_processes=6", job="quickstart", nodes=3).job
+    with pytest.raises(RefusedError, match="Give 1 or more"):
+        on_nodes(job, 0)
 
 
 def test_tensorflows_workers_follow(project):
