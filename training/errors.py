@@ -2,7 +2,11 @@
 
 import contextlib
 import errno
+import os
+import sys
+import time
 from collections.abc import Iterator
+from typing import NoReturn
 
 from amlstack_runtime import TopologyError
 from amlstack_runtime.checkpoint_files import CheckpointError
@@ -17,10 +21,19 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (CheckpointError, TopologyError, TrainingError) as error:
-        raise SystemExit(f"error: {error}") from None
+        _exit(f"error: {error}")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        raise SystemExit(
-            f"error: {error}. Checkpoints are intact: make room, and resume."
-        ) from None
+        _exit(f"error: {error}. Checkpoints are intact: make room, and resume.")
+
+
+def _exit(message: str) -> NoReturn:
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_initialized()):
+        raise SystemExit(message) from None
+    # Python's shutdown can crash beside a live process group, and leaving the group can hang.
+    sys.stdout.flush()
+    os.write(sys.stderr.fileno(), f"{message}\n".encode(errors="backslashreplace"))
+    time.sleep(1)  # so that the other ranks end their collective, and report the cause too
+    os._exit(1)
