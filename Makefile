@@ -49,7 +49,7 @@ infra/policy/.venv/.installed: infra/policy/requirements.txt | $(UV)
 
 # dev.txt decides the versions; the other locks follow it. ARGS=--upgrade moves them all.
 lock: | $(UV)
-	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml --extra train --group dev -o requirements/dev.txt $(ARGS)
+	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml --all-extras --group dev -o requirements/dev.txt $(ARGS)
 	$(COMPILE) -q --universal --python-version 3.11 pyproject.toml -c requirements/dev.txt -o requirements.txt
 	$(COMPILE) -q --universal --python-version 3.11 requirements/policy.in -o infra/policy/requirements.txt $(ARGS)
 	$(COMPILE) -q --python-platform linux --python-version 3.10 requirements/node-py310.in -o requirements/node-py310.txt $(ARGS)
