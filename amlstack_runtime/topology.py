@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 # Azure's variables for MPI name no port that is free for torch, so all ranks agree on this one.
 DEFAULT_PORT = 6105
+# Local jobs share a machine, so each is given a port of its own in this variable.
+PORT_VARIABLE = "AMLSTACK_MASTER_PORT"
 _LOOPBACK = "127.0.0.1"
 _PYTORCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT")
 _OPEN_MPI = tuple(f"OMPI_COMM_WORLD_{key}" for key in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE"))
@@ -123,7 +125,7 @@ def _from_mpi(env: Mapping[str, str], names: tuple[str, ...]) -> Topology:
         local_rank=local_rank,
         node_rank=rank // max(local_size, 1),
         master_addr=address or _LOOPBACK,
-        master_port=_number(env, "MASTER_PORT", DEFAULT_PORT),
+        master_port=_number(env, "MASTER_PORT", _number(env, PORT_VARIABLE, DEFAULT_PORT)),
     )
 
 

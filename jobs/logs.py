@@ -34,7 +34,7 @@ _CAUSES = {
     r"MemoryError|can't allocate memory|std::bad_alloc": f"Memory ran out. {_OUT_OF_MEMORY}",
     r"ModuleNotFoundError: No module named '(?P<name>[\w.]+)'": (
         "The module {name} is missing. Add it to the job's code or image (--requirements), or "
-        "for a local job install it."
+        "for a local job install it. If the job's conda_file has it, pass --env conda."
     ),
     r"no kernel image is available|not compatible with the current PyTorch|driver .*is too old": (
         "This PyTorch build doesn't support the GPU or its driver. Use a CUDA 12.6 build."

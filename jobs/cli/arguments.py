@@ -68,7 +68,9 @@ def _add_starting_verbs(verbs: Any) -> None:
     job.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
     _add_requirements(submit)
     submit.add_argument("--dry-run", action="store_true", help="print the plan and run nothing")
-    submit.add_argument("--env", choices=["host", "container"], help="locally; default: host")
+    submit.add_argument(
+        "--env", choices=["host", "conda", "container"], help="locally; default: host"
+    )
 
     check = _verb(verbs, "check", "validate job files", "jobs/*.yml", on_stack=False)
     check.add_argument("jobs", nargs="+", metavar="JOB")

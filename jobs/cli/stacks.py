@@ -21,14 +21,14 @@ def is_local(args: argparse.Namespace) -> bool:
 
 
 def open_backend(args: argparse.Namespace) -> Backend:
-    in_container = getattr(args, "env", None) == "container"
+    env = getattr(args, "env", None)
     preempt_after = getattr(args, "preempt_after", None)
     if not is_local(args):
         if preempt_after:
             raise refusal(
                 "--preempt-after", "Only a local job can rehearse an eviction. Remove it."
             )
-        if getattr(args, "env", None):
+        if env:
             raise refusal(
                 "--env", "It is for local jobs; on Azure a job runs in its image. Remove it."
             )
@@ -38,7 +38,7 @@ def open_backend(args: argparse.Namespace) -> Backend:
     from jobs.local.backend import LocalBackend
 
     return LocalBackend(
-        settings.home(), TerminalProgress(), in_container=in_container, preempt_after=preempt_after
+        settings.home(), TerminalProgress(), env=env or "host", preempt_after=preempt_after
     )
 
 

@@ -14,12 +14,14 @@ from jobs.data.cache import materialise
 from jobs.findings import Findings, RefusedError, refusal
 from jobs.image.building import build_once, plain_image
 from jobs.image.engine import RUNNERS, Engine
-from jobs.local import checks
+from jobs.local import checks, conda
 from jobs.local.containers import Container
 from jobs.local.data import dev_assets
 from jobs.local.ending import finish_if_abandoned
+from jobs.local.mpirun import Mpirun
 from jobs.local.processes import start_module
 from jobs.local.store import JobFolder, Record, now
+from jobs.local.tasks import distribution_of, tasks_of
 from jobs.logs import CHUNK_BYTES
 from jobs.plan.counts import on_nodes
 from jobs.plan.plan import Plan
@@ -41,12 +43,12 @@ class LocalBackend:
         home: Path,
         progress: Progress,
         *,
-        in_container: bool = False,
+        env: checks.Env = "host",
         preempt_after: float | None = None,
     ) -> None:
         self.home = home
         self._progress = progress
-        self._in_container = in_container
+        self._env = env
         self._preempt_after = preempt_after
         # Holding these keeps each attached supervisor's standard input open while we live.
         self._supervisors: list[subprocess.Popen[bytes]] = []
@@ -74,7 +76,7 @@ class LocalBackend:
         checks.check_size(job, self._gpus, where, findings)
         checks.check_runnable(job, fetchable, where, findings.warn if dry_run else findings.refuse)
         if not findings.refused:
-            checks.check_environment(job, where, findings, in_container=self._in_container)
+            checks.check_environment(job, self._env, where, findings)
             checks.note_differences(job, where, findings)
         return draft
 
@@ -86,14 +88,23 @@ class LocalBackend:
         return job.replace(inputs=inputs)
 
     def _container(self, plan: Plan) -> Container | None:
-        if not self._in_container:
+        if self._env != "container":
             return None
+        findings = Findings()  # a plan may come here without `prepare`
+        checks.check_environment(plan.job, self._env, lambda *_: "--env container", findings)
+        findings.raise_if_refused()
         engine = Engine.find(RUNNERS)
         image = plain_image(plan.job) or build_once(plan, engine, self._progress)
         return Container(program=engine.program, image=image)
 
+    def _conda(self, job: Job) -> Path | None:
+        conda_file = conda.conda_file_of(job) if self._env == "conda" else None
+        return conda.build_once(conda_file, self._progress) if conda_file else None
+
     def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
         job, container = self._with_local_data(plan.job), self._container(plan)
+        prefix = self._conda(job)
+        mpirun = Mpirun.find(prefix) if distribution_of(job) == "mpi" else None
         folder = JobFolder.create(self.home, plan.job)
         run = Run(
             name=folder.name,
@@ -117,6 +128,8 @@ class LocalBackend:
                     job=job.to_data(),
                     token=token,
                     container=container,
+                    conda=prefix,
+                    mpirun=mpirun,
                     preempt_after=self._preempt_after,
                     resumes=resume,
                 )
@@ -137,7 +150,8 @@ class LocalBackend:
         folder = JobFolder.named(self.home, name)
         plan = folder.plan()
         job = on_nodes(plan.job, nodes)
-        self._in_container = folder.read().container is not None
+        record = folder.read()
+        self._env = "container" if record.container else "conda" if record.conda else "host"
         checks.check_size(job, self._gpus, lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
@@ -200,7 +214,7 @@ def _located(run: Run, folder: JobFolder) -> Run:
 @functools.cache  # asked many times a second while a log is followed
 def _log_file(folder: JobFolder, rank: int) -> Path:
     job = folder.plan().job
-    ranks = job.nodes * job.processes_per_node
+    ranks = len(tasks_of(job))
     if not 0 <= rank < ranks:
         raise refusal("--rank", f"{folder.name} has no rank {rank}. Use 0 to {ranks - 1}.")
     return folder.log(job, rank)

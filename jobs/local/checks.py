@@ -1,20 +1,33 @@
 """What this machine can't run, and where it runs a job differently from Azure."""
 
 from collections.abc import Callable, Container
+from typing import Literal
 
 from jobs import settings
 from jobs.findings import Findings
 from jobs.image.building import build_context, plain_image
+from jobs.local.conda import conda_file_of
+from jobs.local.tasks import distribution_of, parameter_servers, workers
+from jobs.local.variables import DISTRIBUTIONS
 from jobs.plan.command import pasted_text
 from jobs.plan.counts import world_size
 from jobs.spec.job import Job, Part, is_remote
 
+Env = Literal["host", "conda", "container"]  # what stands in for the job's environment
 Where = Callable[..., str]  # from a key's path to its place
 _AZURE_ONLY = {"docker_args", "identity", "path_on_compute", "services", "shm_size"}
 
 
 def check_size(job: Job, gpus: int, where: Where, findings: Findings) -> None:
-    processes, limit = world_size(job), settings.max_local_processes()
+    if not _has_room_for_its_servers(job):
+        findings.refuse(
+            where("distribution", "parameter_server_count"),
+            "A node has at most one parameter server. "
+            f"Make parameter_server_count a whole number from 0 to {job.nodes}, or add nodes.",
+        )
+        return
+    processes = max(world_size(job), workers(job) + parameter_servers(job))
+    limit = settings.max_local_processes()
     at = where("resources", "instance_count")
     if processes > limit:
         findings.refuse(
@@ -36,15 +49,22 @@ def check_size(job: Job, gpus: int, where: Where, findings: Findings) -> None:
         )
 
 
+def _has_room_for_its_servers(job: Job) -> bool:
+    try:
+        return 0 <= parameter_servers(job) <= job.nodes
+    except ValueError:
+        return False
+
+
 def check_runnable(
     job: Job, fetchable: Container[str], where: Where, report: Callable[[str, str], None]
 ) -> None:
     """These jobs are right for Azure, so a dry run reports them and goes on."""
-    if job.distribution and job.distribution.type != "pytorch":
+    if job.distribution and job.distribution.type not in DISTRIBUTIONS:
         report(
             where("distribution", "type"),
             f"The local back end can't run the {job.distribution.type} distribution, only "
-            "pytorch. Try one process with --nodes 1 --set distribution=null.",
+            f"{', '.join(DISTRIBUTIONS)}. Try one process with --nodes 1 --set distribution=null.",
         )
     if job.code and is_remote(job.code):
         report(where("code"), "The code isn't on this machine. Name a copy with --set code=FOLDER.")
@@ -57,10 +77,14 @@ def check_runnable(
             )
 
 
-def check_environment(job: Job, where: Where, findings: Findings, *, in_container: bool) -> None:
-    if not in_container:
-        findings.note(
-            where("environment"), "Locally the job runs in this Python, not in its image."
+def check_environment(job: Job, env: Env, where: Where, findings: Findings) -> None:
+    if env != "container":
+        findings.note(where("environment"), _stand_in_for_the_image(job, env))
+    elif distribution_of(job) == "mpi":
+        findings.refuse(
+            where("distribution", "type"),
+            "--env container can't run the mpi distribution, as one mpirun must start all ranks. "
+            "Use --env conda or --env host.",
         )
     elif not build_context(job) and not plain_image(job):
         findings.refuse(
@@ -68,6 +92,15 @@ def check_environment(job: Job, where: Where, findings: Findings, *, in_containe
             "Only Azure can make this environment's image. For --env container, give an `image` "
             "with no conda file, or a local `build`.",
         )
+
+
+def _stand_in_for_the_image(job: Job, env: Env) -> str:
+    on_host = "Locally the job runs in this Python, not in its image."
+    if not conda_file_of(job):
+        return f"{on_host} It has no conda_file for --env conda." if env == "conda" else on_host
+    if env == "conda":
+        return "Locally the job runs in its conda environment, but not on its image."
+    return f"{on_host} --env conda builds its conda_file."
 
 
 def note_differences(job: Job, where: Where, findings: Findings) -> None:

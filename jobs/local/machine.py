@@ -1,12 +1,15 @@
 """Divide this machine's cores, GPUs and ports among a job's nodes."""
 
 import contextlib
+import ipaddress
 import random
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 LOOPBACK = "127.0.0.1"
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # Below the range from which the kernel picks ports for outgoing connections.
 _PORTS = range(20000, 32000)
 
@@ -27,6 +30,17 @@ def divide(nodes: int, cores: Sequence[int], gpus: Sequence[str]) -> list[Share]
         )
         for node in range(nodes)
     ]
+
+
+def address_of(node: int) -> str:
+    """On Linux, where all of 127.0.0.0/8 is loopback, each node has an address of its own."""
+    return str(ipaddress.ip_address(LOOPBACK) + node) if sys.platform == "linux" else LOOPBACK
+
+
+@contextlib.contextmanager
+def reserved_ports(count: int) -> Iterator[list[int]]:
+    with contextlib.ExitStack() as reservations:
+        yield [reservations.enter_context(reserved_port()) for _ in range(count)]
 
 
 @contextlib.contextmanager

@@ -17,13 +17,15 @@ from jobs.spec.job import Job
 COLLECTED = ("outputs", "logs")
 NAMED_OUTPUTS = "named-outputs"
 LINKS_PREFIX = "amlstack-"
+_LONGEST_PARENT = 30  # MPI jobs keep sockets there, whose paths may have only 100 bytes or so
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./-]")
 
 
 def make_links_folder() -> Path:
     """A private folder whose path needs no quoting, like the mount points on a node."""
-    parent = "/tmp" if _UNSAFE.search(tempfile.gettempdir()) else None
-    return Path(tempfile.mkdtemp(prefix=LINKS_PREFIX, dir=parent))
+    usual = tempfile.gettempdir()
+    suits = len(usual) <= _LONGEST_PARENT and not _UNSAFE.search(usual)
+    return Path(tempfile.mkdtemp(prefix=LINKS_PREFIX, dir=usual if suits else "/tmp"))
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,29 @@
 """The supervisor's side of each warden, and which rank is to blame for a failure."""
 
 import contextlib
+import functools
 import json
 import os
 import selectors
 import subprocess
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import psutil
 
 from jobs.local.processes import start_module
+from jobs.local.tasks import Task
 from jobs.local.warden import Exit, Order
 from jobs.logs import TAIL_BYTES, lost_a_peer, tail_of
 
 
 @dataclass
 class Rank:
-    number: int
+    task: Task
     log: Path
-    warden: subprocess.Popen[bytes]
+    parent: int | None = None  # the id of the process that runs its command
     exit: Exit | None = None
 
     def log_tail(self) -> str:
@@ -38,55 +40,62 @@ class Rank:
 
 
 class Ranks:
-    """Leaving the `with` block ends them all."""
+    """Each under a warden of its own."""
 
     def __init__(self) -> None:
         self._ranks: list[Rank] = []
-        self._selector = selectors.DefaultSelector()
+        self._wardens: list[subprocess.Popen[bytes]] = []
+        self._selector = selectors.DefaultSelector()  # with what to call when each can be read
 
-    def __enter__(self) -> Self:
-        return self
+    def start(self, orders: Mapping[Task, Order]) -> None:
+        for task, order in orders.items():
+            self._ranks.append(rank := Rank(task, Path(order["log"])))
+            self._start_warden(rank, order)
 
-    def __exit__(self, *_: object) -> None:
-        for rank in self._ranks:
+    def close(self) -> None:
+        """End them all."""
+        for warden in self._wardens:
             with contextlib.suppress(OSError):
-                if rank.warden.stdin:
-                    rank.warden.stdin.close()
-        for rank in self._ranks:
-            rank.warden.wait()
+                if warden.stdin:
+                    warden.stdin.close()
+        for warden in self._wardens:
+            warden.wait()
 
-    def start(self, order: Order) -> None:
+    def _start_warden(self, rank: Rank, order: Order) -> None:
         warden = start_module("jobs.local.warden", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        rank = Rank(len(self._ranks), Path(order["log"]), warden)
-        self._ranks.append(rank)
+        self._wardens.append(warden)
+        rank.parent = warden.pid
         assert warden.stdin and warden.stdout  # noqa: PT018
-        self._selector.register(warden.stdout, selectors.EVENT_READ, rank)
+        read = functools.partial(self._read_report, rank, warden)
+        self._selector.register(warden.stdout, selectors.EVENT_READ, read)
         warden.stdin.write(json.dumps(order).encode() + b"\n")
         warden.stdin.flush()
 
-    def wait(self, seconds: float) -> None:
-        """Until a rank ends, or the time is up."""
-        for key, _ in self._selector.select(seconds):
-            self._selector.unregister(key.fileobj)
-            rank: Rank = key.data
-            report = os.read(key.fd, 4096)
-            # No report means that the warden itself was killed.
-            rank.exit = (
-                json.loads(report) if report else Exit(code=rank.warden.wait() or 1, at=time.time())
-            )
+    def _read_report(self, rank: Rank, warden: subprocess.Popen[bytes]) -> None:
+        assert warden.stdout
+        self._selector.unregister(warden.stdout)
+        report = warden.stdout.readline()
+        # No report means that the warden itself was killed.
+        rank.exit = json.loads(report) if report else Exit(code=warden.wait() or 1, at=time.time())
 
-    def kill(self, numbers: range) -> None:
+    def wait(self, seconds: float) -> None:
+        """Until there is news of a rank, or the time is up."""
+        for key, _ in self._selector.select(seconds):
+            key.data()
+
+    def kill(self, node: int) -> None:
         """With no warning, as when a node is taken away."""
-        wardens = [self._ranks[n].warden for n in numbers if not self._ranks[n].exit]
-        for warden in wardens:
-            with contextlib.suppress(psutil.Error):
-                for process in psutil.Process(warden.pid).children(recursive=True):
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()
+        for rank in self._ranks:
+            if rank.task.node == node and rank.parent and not rank.exit:
+                with contextlib.suppress(psutil.Error):
+                    for process in psutil.Process(rank.parent).children(recursive=True):
+                        with contextlib.suppress(psutil.Error):
+                            process.kill()
 
     @property
     def all_ended(self) -> bool:
-        return all(rank.exit for rank in self._ranks)
+        """A parameter server serves until it is stopped, so the job doesn't wait for one."""
+        return all(rank.exit for rank in self._ranks if rank.task.role == "worker")
 
     def first_failure(self) -> Rank | None:
         """The earliest to fail by itself. A dying rank can outlive those that it takes down."""

@@ -18,9 +18,10 @@ from jobs import settings
 from jobs.backend import Run, new_job_name
 from jobs.findings import refusal, suggest
 from jobs.local.containers import Container
+from jobs.local.mpirun import Mpirun
 from jobs.logs import log_name
 from jobs.plan.plan import Plan
-from jobs.spec.job import Job
+from jobs.spec.job import Environment, Job
 
 FORMAT_VERSION = 1
 
@@ -33,6 +34,8 @@ class Record(BaseModel):
     job: dict[str, Any]  # the plan's
     token: str  # in the environment of each of the job's processes
     container: Container | None = None
+    conda: Path | None = None  # the prefix of the environment that it runs in
+    mpirun: Mpirun | None = None
     preempt_after: float | None = None  # seconds
     resumes: str | None = None  # the job whose mounted outputs it starts from
     links: str | None = None  # the temporary folder of links without spaces
@@ -92,6 +95,10 @@ class JobFolder:
     def supervisor_log(self) -> Path:
         return self.path / "system_logs" / "supervisor.log"
 
+    @property
+    def mpirun_log(self) -> Path:
+        return self.path / "system_logs" / "mpirun.log"
+
     def log(self, job: Job, rank: int) -> Path:
         return self.path / log_name(rank, distributed=job.distribution is not None)
 
@@ -119,6 +126,10 @@ class JobFolder:
         # The home may have been moved since, with the project.
         if version := record.run.versions.code:
             job = job.replace(code=str(self.home / "snapshots" / version))
+        if isinstance(job.environment, Environment) and isinstance(job.environment.conda_file, str):
+            moved = self.home.joinpath("snapshots", *Path(job.environment.conda_file).parts[-2:])
+            if moved.is_file():
+                job = job.replace(environment=job.environment.replace(conda_file=str(moved)))
         return Plan(job=job, versions=record.run.versions)
 
     def write(self, record: Record) -> None:

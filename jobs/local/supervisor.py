@@ -4,7 +4,6 @@ It inherits the job's lock. When attached, the end of standard input means that 
 """
 
 import math
-import os
 import select
 import signal
 import sys
@@ -13,16 +12,13 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from amlstack_runtime.hardware import usable_cores, visible_gpus
 from jobs.backend import Failure, Status
-from jobs.local import machine, variables
-from jobs.local.containers import label_of
 from jobs.local.ending import end_leftovers, finish
+from jobs.local.launching import launched
 from jobs.local.nodes import Nodes, make_links_folder
 from jobs.local.processes import GRACE_SECONDS, TOKEN_VARIABLE
 from jobs.local.ranks import Rank, Ranks
 from jobs.local.store import JobFolder, now
-from jobs.local.warden import Order
 
 _POLL_SECONDS = 0.1
 
@@ -76,9 +72,8 @@ class Supervisor:
     ) -> Outcome | None:
         """None if it was evicted."""
         nodes.lay_out()
-        with machine.reserved_port() as port, Ranks() as ranks:
-            self._folder.update(status=Status.RUNNING, attempts=number)
-            self._start_ranks(ranks, nodes, job_variables, port)
+        record = self._folder.update(status=Status.RUNNING, attempts=number)
+        with launched(nodes, record, job_variables) as ranks:
             return self._watch(ranks, time.monotonic() + evict_after)
 
     def _note_signal(self, number: int, _frame: object) -> None:
@@ -101,32 +96,6 @@ class Supervisor:
         self._folder.update(tracking_uri=tracker.uri, mlflow_run_id=handed_over["MLFLOW_RUN_ID"])
         return handed_over
 
-    def _start_ranks(
-        self, ranks: Ranks, nodes: Nodes, job_variables: dict[str, str], port: int
-    ) -> None:
-        job, record = self._job, self._folder.read()
-        for node, share in enumerate(machine.divide(job.nodes, usable_cores(), visible_gpus())):
-            cwd = str(nodes.working_folder(node))
-            on_node = variables.share_variables(job, share) | job_variables | {"PWD": cwd}
-            on_node |= job.environment_variables
-            for rank in range(node * job.processes_per_node, (node + 1) * job.processes_per_node):
-                command = nodes.command(node)
-                env = on_node | variables.rank_variables(job, rank, port)
-                if record.container:
-                    command, env = record.container.wrap(
-                        command,
-                        cwd=cwd,
-                        env=variables.rehearsal_variables("lo") | env,
-                        mounts=nodes.mounts(),
-                        gpus=bool(share.gpus),
-                        label=label_of(record.token),
-                    )
-                else:
-                    host = variables.host_variables(os.environ, nodes.python_folder())
-                    env = variables.hiding_our_packages(host | env)
-                log = str(self._folder.log(job, rank))
-                ranks.start(Order(command=command, cwd=cwd, env=env, log=log, cores=share.cores))
-
     def _watch(self, ranks: Ranks, evict_at: float) -> Outcome | None:
         timeout = self._job.limits.timeout
         while not ranks.all_ended and not ranks.first_failure():
@@ -136,7 +105,7 @@ class Supervisor:
                 return Outcome(Status.CANCELED, f"It ran past its limits.timeout of {timeout} s.")
             if time.monotonic() > evict_at:
                 # The first node, as it is usually the one that writes the checkpoints.
-                ranks.kill(range(self._job.processes_per_node))
+                ranks.kill(node=0)
                 return None
             ranks.wait(_POLL_SECONDS)
         # If the first to end only lost a peer, give that peer a moment to end as well.
@@ -158,12 +127,14 @@ class Supervisor:
 
     def _failure_of(self, rank: Rank) -> Outcome:
         assert rank.exit
-        code, node = rank.exit["code"], rank.number // self._job.processes_per_node
+        code, task = rank.exit["code"], rank.task
         how = f"exit code {code}" if code > 0 else f"signal {-code} ({signal.strsignal(-code)})"
-        who = f"Rank {rank.number} on node {node} failed first"
+        who = f"Rank {task.rank} on node {task.node} failed first"
+        if rank.log == self._folder.mpirun_log:
+            who = f"mpirun ended the job (see {rank.log})"
         failure = Failure(
-            rank=rank.number,
-            node=node,
+            rank=task.rank,
+            node=task.node,
             exit_code=code,
             log=rank.log.relative_to(self._folder.path).as_posix(),
             log_tail=rank.log_tail(),

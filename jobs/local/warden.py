@@ -14,6 +14,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -37,7 +38,7 @@ class Exit(TypedDict):
     at: float
 
 
-def _start(order: Order) -> subprocess.Popen[bytes]:
+def start(order: Order, descriptors: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     if sys.platform == "linux":
         # Orphans are then handed to us rather than to init, so even a daemon stays a descendant.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -52,16 +53,26 @@ def _start(order: Order) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # or `kill 0` in the command would reach us
+            pass_fds=descriptors,
         )
 
 
-def _report_exit(rank: subprocess.Popen[bytes], done: threading.Event) -> None:
+def report_exit(rank: subprocess.Popen[bytes], descriptor: int) -> None:
     # Waiting for any child also reaps the orphans that we inherit.
     while (ended := os.wait())[0] != rank.pid:
         pass
     rank.returncode = os.waitstatus_to_exitcode(ended[1])
     with contextlib.suppress(OSError):  # the supervisor may be gone
-        os.write(1, json.dumps(Exit(code=rank.returncode, at=time.time())).encode() + b"\n")
+        report = Exit(code=rank.returncode, at=time.time())
+        os.write(descriptor, json.dumps(report).encode() + b"\n")
+
+
+def end_descendants() -> None:
+    end_all(lambda: psutil.Process().children(recursive=True))
+
+
+def _await_exit(rank: subprocess.Popen[bytes], done: threading.Event) -> None:
+    report_exit(rank, 1)
     done.set()
 
 
@@ -77,12 +88,12 @@ def main() -> None:
     done = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: done.set())
-    rank = _start(json.loads(line))
-    reporter = threading.Thread(target=_report_exit, args=(rank, done), daemon=True)
+    rank = start(json.loads(line))
+    reporter = threading.Thread(target=_await_exit, args=(rank, done), daemon=True)
     reporter.start()
     threading.Thread(target=_await_end_of_input, args=(done,), daemon=True).start()
     done.wait()
-    end_all(lambda: psutil.Process().children(recursive=True))
+    end_descendants()
     reporter.join(timeout=1)
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:

@@ -84,3 +84,8 @@ def test_a_parameter_server_never_leads():
     config = {"cluster": {"ps": ["a:1"], "worker": ["b:1"]}, "task": {"type": "ps", "index": 0}}
     topology = Topology.from_env({"TF_CONFIG": json.dumps(config)})
     assert (topology.rank, topology.master_addr) == (1, "b")
+
+
+def test_an_mpi_job_never_takes_the_port_that_azure_batch_keeps_for_itself():
+    assert Topology.from_env(OPEN_MPI).master_port == 6105
+    assert Topology.from_env(OPEN_MPI | {"AMLSTACK_MASTER_PORT": "20001"}).master_port == 20001

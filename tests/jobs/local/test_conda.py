@@ -1,0 +1,115 @@
+"""`--env conda`, with a stand-in for the tool. The real ones build for tests/examples."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from jobs.findings import RefusedError
+from jobs.local.conda import build_once
+from jobs.progress import Progress
+from tests.project import eventually, read
+
+KEYS = {"dependencies": ["python=3.10"], "variables": {"OWN": "3.10"}}
+TOOL = r"""
+#!/bin/sh
+echo "$1" >> "$BUILDS"
+while [ "$1" != --prefix ]; do shift; done
+mkdir "$2" || exit 1
+while [ -e "$BUILDS.hold" ]; do sleep 0.05; done
+grep -q unheard-of "$4" && { echo 'nothing provides unheard-of'; exit 1; }
+mkdir -p "$2/bin" "$2/etc/conda/activate.d"
+printf '#!/bin/sh\necho own python, $OWN, $ACTIVATED\n' > "$2/bin/python"
+chmod +x "$2/bin/python"
+echo 'echo chatter; export ACTIVATED=yes' > "$2/etc/conda/activate.d/a.sh"
+"""
+
+
+@pytest.fixture
+def builds(project, monkeypatch):
+    """Returns the first argument of each call to the tool."""
+    project.write("tools/micromamba", TOOL).chmod(0o755)
+    calls = project.write("builds")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(project.folder / "tools"), os.defpath]))
+    monkeypatch.setenv("BUILDS", str(calls))
+    monkeypatch.setenv("AMLSTACK_CONDA_DIR", str(project.folder / "conda"))
+    return lambda: calls.read_text().split()
+
+
+class Waiting(Progress):
+    def __init__(self):
+        self.has_begun = threading.Event()
+
+    def say(self, text):
+        if text.startswith("Waiting"):
+            self.has_begun.set()
+
+
+def test_a_job_and_its_rerun_use_one_build_even_after_the_first_was_killed(local, builds):
+    local.write("conda.yml", "dependencies: [python=3.10]\nvariables: {OWN: 3.10}")
+    local.write("job.yml", "command: python\nenvironment: {image: a, conda_file: conda.yml}")
+    hold = local.write("builds.hold")
+    killed = local.start("submit", "job.yml", "--env", "conda")
+    eventually(builds)
+    killed.kill()
+    killed.communicate()
+    # The tool lives on, and would write into the next build.
+    launcher = local.start("submit", "job.yml", "--env", "conda")
+    assert any(line.startswith("Waiting for another build") for line in launcher.stderr)
+    hold.unlink()
+    launcher.communicate()
+    (first,) = local.json("list")["jobs"]
+    for run in (first, local.json("rerun", first["name"])):
+        assert read(run, "user_logs/std_log.txt") == "own python, 3.10, yes\n"
+    assert len(builds()) == 2
+
+
+def test_two_at_once_share_a_build(project, builds):
+    hold, waiting = project.write("builds.hold"), Waiting()
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(build_once, KEYS, waiting) for _ in range(2)]
+        waited = waiting.has_begun.wait(90)
+        hold.unlink()
+    assert (waited, both[0].result(), builds()) == (True, both[1].result(), ["create"])
+
+
+def test_only_the_content_decides_the_environment(project, builds):
+    text = "# mine\nname: other\nvariables: {OWN: 3.10}\ndependencies:\n- python=3.10\n"
+    prefix = build_once(str(project.write("conda.yml", text)), Progress())
+    assert build_once(KEYS, Progress()) == prefix
+    assert build_once({"dependencies": ["python=3.11"]}, Progress()) != prefix
+    assert len(builds()) == 2
+
+
+def test_conda_will_do_and_one_of_the_two_is_needed(project, builds):
+    tool = (project.folder / "tools/micromamba").rename(project.folder / "tools/conda")
+    build_once(KEYS, Progress())
+    assert builds() == ["env"]
+    tool.unlink()
+    with pytest.raises(RefusedError, match="Neither micromamba nor conda"):
+        build_once({"dependencies": ["pip"]}, Progress())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("dependencies: [unheard-of]", "nothing provides unheard-of"),
+        ("dependencies: [", "isn't YAML"),
+        ("numpy==2.0", "no list of `dependencies`"),
+    ],
+)
+def test_a_file_that_cannot_be_built_is_refused_each_time(project, builds, text, message):
+    for _ in range(2):
+        with pytest.raises(RefusedError, match=message):
+            build_once(str(project.write("conda.yml", text)), Progress())
+
+
+def test_a_note_says_when_the_flag_would_help_and_when_it_does_nothing(project):
+    project.job("command: ls")
+    notes = project.cli("submit", "job.yml", "--env", "conda", "--dry-run").stderr
+    assert "runs in this Python, not in its image. It has no conda_file" in notes
+    project.write(
+        "job.yml", "command: ls\nenvironment: {image: a, conda_file: {dependencies: [a]}}"
+    )
+    assert "--env conda builds" in project.cli("submit", "job.yml", "--dry-run").stderr
