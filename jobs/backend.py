@@ -12,11 +12,13 @@ from pydantic import BaseModel, ConfigDict, computed_field
 
 from jobs.findings import Findings, RefusedError
 from jobs.logs import likely_cause
-from jobs.plan.plan import Plan, Versions
-from jobs.plan.planner import Draft, Hardware
-from jobs.spec.job import Job
+from jobs.plan.plan import AnyPlan, Plan, Versions
+from jobs.plan.planner import AnyDraft, Hardware
+from jobs.plan.snapshots import version_of
+from jobs.spec.job import Labelled
 
 DEFAULT_EXPERIMENT = "amlstack"
+_LONGEST_NAME = 255
 
 
 class Status(StrEnum):
@@ -89,9 +91,52 @@ class Run(BaseModel):
     warnings: list[str] = []
     tracking_uri: str | None = None
     mlflow_run_id: str | None = None
+    type: str = "command"
+    parent: str | None = None  # of a step or a trial
+    children: dict[str, "Run"] = {}  # a pipeline's steps, or a sweep's trials
+    reused: bool = False  # then this is the earlier run
+    reuse: str | None = None  # "reused from NAME", or "ran: " and why
+    parameters: dict[str, str] = {}  # a trial's
+    primary_metric: str | None = None  # a sweep's
+    best: str | None = None  # which of a sweep's children
+
+    @property
+    def has_children(self) -> bool:
+        return self.type in ("pipeline", "sweep")
+
+    def located(self, folder: Path) -> "Run":
+        return self.model_copy(update={"dir": str(folder)})
+
+    def updated(self, newer: "Run") -> "Run":
+        """A child's newer state, with what only its parent knows of it."""
+        return newer.model_copy(update=self.model_dump(include={"reused", "reuse", "parameters"}))
+
+    def waiting_child(self, key: str, plan: Plan) -> "Run":
+        """A step or a trial that hasn't started, and so is no job yet."""
+        return Run(
+            name=child_name(self.name, key),
+            status=Status.NOT_STARTED,
+            stack=self.stack,
+            versions=plan.versions,
+            nodes=plan.job.nodes,
+            created=self.created,
+            type=plan.kind,
+            parent=self.name,
+        )
+
+    def blaming_its_children(self) -> "Run":
+        failed = [key for key, child in self.children.items() if child.status is Status.FAILED]
+        if self.type != "pipeline" or self.status is not Status.FAILED or not failed:
+            return self
+        return self.model_copy(update={"reason": f"These steps failed: {', '.join(failed)}."})
 
 
-def new_job_name(job: Job) -> str:
+def child_name(parent: str, key: str) -> str:
+    name = f"{parent}-{key}"
+    return name if len(name) <= _LONGEST_NAME else f"{name[:200]}-{version_of(name)}"
+
+
+def new_job_name(job: Labelled) -> str:
     stem = (job.experiment_name or "job")[:60]
     return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
@@ -107,13 +152,13 @@ class Backend(Hardware, Protocol):
     cancels_on_interrupt: bool
     longest_poll_seconds: float
 
-    def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
+    def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
         """Settle what depends on the stack, and add what this back end has to say."""
 
-    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
+    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
         """`resume` names an ended job, whose mounted outputs this one starts from."""
 
-    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
         """The plan of an earlier job, once it is checked that it can run again."""
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
@@ -128,4 +173,5 @@ class Backend(Hardware, Protocol):
     def cancel(self, name: str) -> None:
         """Ask the job to stop, without waiting for it."""
 
-    def download(self, name: str, target: Path) -> None: ...
+    def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
+        """The job's own files, without its children's."""

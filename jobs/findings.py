@@ -56,6 +56,11 @@ class Findings:
     def note(self, where: str, message: str) -> None:
         self.extend([Finding(Level.NOTE, where, message)])
 
+    def note_once(self, where: str, message: str) -> None:
+        """For what may be true of every step of a pipeline."""
+        if all(finding.message != message for finding in self):
+            self.note(where, message)
+
     @property
     def refused(self) -> bool:
         return any(finding.level is Level.ERROR for finding in self)

@@ -49,7 +49,7 @@ class ArmSchema:
                 items = [schema["items"] for schema in schemas if "items" in schema]
                 yield from self._unknown_keys(items, item, f"{path}[{index}]")
         elif isinstance(value, dict):
-            for key, item in value.items():
+            for key, item in value.items() if {} not in schemas else ():
                 known = [s["properties"][key] for s in schemas if key in s.get("properties", {})]
                 known += [s["additionalProperties"] for s in schemas if "additionalProperties" in s]
                 if not known:

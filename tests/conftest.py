@@ -17,9 +17,11 @@ loopback_guard.install()
 os.environ.update(
     PYTHONPATH=str(Path(loopback_guard.__file__).parent),
     MLFLOW_DISABLE_TELEMETRY="true",
+    KEDRO_DISABLE_TELEMETRY="true",
     HF_HUB_OFFLINE="1",
     GIT_CONFIG_GLOBAL=os.devnull,
     CUDA_VISIBLE_DEVICES="",
+    OMP_WAIT_POLICY="PASSIVE",  # threads that spin crawl beside another test
 )
 hypothesis.settings.register_profile(
     "seeded",

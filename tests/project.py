@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 
 from jobs.findings import Findings, RefusedError
-from jobs.plan.planner import draft_plan, stage_plan
+from jobs.plan.planner import draft_plan
+from jobs.plan.staging import stage_plan
 from jobs.spec.load import Request
 
 REPOSITORY = Path(__file__).resolve().parents[1]

@@ -5,29 +5,75 @@
 The schemas are private to azure-ai-ml, so this runs at development time and a test catches drift.
 """
 
+import functools
 import json
 from typing import Any
 
+from azure.ai.ml._schema._sweep.sweep_job import SweepJobSchema
 from azure.ai.ml._schema.assets.environment import EnvironmentSchema
+from azure.ai.ml._schema.component.command_component import CommandComponentSchema
 from azure.ai.ml._schema.core.fields import ExperimentalField, UnionField
 from azure.ai.ml._schema.job.command_job import CommandJobSchema
+from azure.ai.ml._schema.job.parameterized_command import ParameterizedCommandSchema
+from azure.ai.ml._schema.pipeline.component_job import CommandSchema, SweepSchema
+from azure.ai.ml._schema.pipeline.pipeline_command_job import PipelineCommandJobSchema
+from azure.ai.ml._schema.pipeline.pipeline_component import PipelineComponentSchema, PipelineSchema
+from azure.ai.ml._schema.pipeline.pipeline_job import PipelineJobSchema
 from marshmallow import Schema, fields
 
 from jobs.spec.known_keys import TABLE_FILE, Shape
 
+_SCHEMAS: dict[str, list[Any]] = {
+    "command": [CommandJobSchema],
+    "sweep": [SweepJobSchema],
+    "pipeline": [PipelineJobSchema],
+    "command_step": [PipelineCommandJobSchema, CommandSchema],
+    "sweep_step": [SweepSchema],
+    "pipeline_step": [PipelineSchema],
+    "command_component": [CommandComponentSchema],
+    "pipeline_component": [PipelineComponentSchema],
+    "environment": [EnvironmentSchema],
+}
+_ANY, _LATER = {"any": True}, {"later": True}
+_FIXED: dict[str, Shape] = {
+    "jobs": {"values": _LATER},
+    "component": _LATER,
+    "trial": _LATER,
+    "values": {"items": {"text": True, "values": _ANY}},  # a choice's, which nests without end
+}
+
 
 def table() -> dict[str, Shape]:
-    context = {"base_path": "."}
-    job = _of_schema(CommandJobSchema(context=context))
+    shapes = {
+        kind: functools.reduce(
+            _merge, (_of_schema(each(context={"base_path": "."})) for each in schemas)
+        )
+        for kind, schemas in _SCHEMAS.items()
+    }
+    job = shapes["command"]["keys"]
     # `environment: file:env.yml` may hold all that a file of its own can.
-    environment = _of_schema(EnvironmentSchema(context=context))
-    job["keys"]["environment"] = _merge(job["keys"]["environment"], environment)
-    return {"command": job}
+    job["environment"] = _merge(job["environment"], shapes["environment"])
+    shapes["sweep"]["keys"]["trial"] = _of_schema(
+        ParameterizedCommandSchema(context={"base_path": "."})
+    )
+    # The SDK takes these as extra keys of a step, and sends them.
+    shapes["sweep_step"]["keys"] |= {
+        key: job[key] for key in ("display_name", "environment_variables", "identity", "tags")
+    }
+    shapes["pipeline_step"]["keys"] |= {
+        key: job[key] for key in ("compute", "display_name", "tags")
+    }
+    shapes["passed"] = {"keys": job | {"rest": _ANY, "parents": _ANY, "resources": _ANY}}
+    return shapes
 
 
 def _of_schema(schema: Schema) -> Shape:
-    keys = {field.data_key or name: _of_field(field) for name, field in schema.fields.items()}
-    return {"keys": keys}
+    return {
+        "keys": {
+            field.data_key or name: _FIXED.get(name) or _of_field(field)
+            for name, field in schema.fields.items()
+        }
+    }
 
 
 def _of_field(field: Any) -> Shape:
@@ -60,5 +106,16 @@ def _merge(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return first | second | both
 
 
+def _one_line_a_key(shapes: dict[str, Shape]) -> str:
+    def lines(keys: dict[str, Shape]) -> str:
+        pairs = (f'  "{key}": {json.dumps(keys[key], sort_keys=True)}' for key in sorted(keys))
+        return ",\n".join(pairs)
+
+    kinds = (
+        f' "{kind}": {{"keys": {{\n{lines(shape["keys"])}\n }}}}' for kind, shape in shapes.items()
+    )
+    return "{\n" + ",\n".join(kinds) + "\n}\n"
+
+
 if __name__ == "__main__":
-    TABLE_FILE.write_text(json.dumps(table(), indent=1, sort_keys=True) + "\n")
+    TABLE_FILE.write_text(_one_line_a_key(table()))

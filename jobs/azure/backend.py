@@ -2,19 +2,19 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobs.azure import pinning
 from jobs.azure.cloud import current_cloud
 from jobs.azure.preflight import find_target, preflight
-from jobs.backend import DEFAULT_EXPERIMENT, Run
+from jobs.backend import DEFAULT_EXPERIMENT, Run, Status
 from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, refusal
 from jobs.plan.counts import on_nodes
-from jobs.plan.plan import Plan
-from jobs.plan.planner import Draft
+from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
+from jobs.plan.planner import AnyDraft, Draft
 from jobs.plan.sources import Sources
 from jobs.progress import Progress
 from jobs.spec.document import Document, Place
@@ -22,7 +22,8 @@ from jobs.spec.job import Job
 from jobs.stacks.outputs import Stack
 
 if TYPE_CHECKING:
-    from jobs.azure.runs import AzureJob
+    from jobs.azure.family import Family
+    from jobs.azure.quota import Quota
     from jobs.azure.workspace import Workspace
 
 
@@ -37,7 +38,6 @@ class AzureBackend:
         self.stack = stack.name
         self.assets = Assets(stack.outputs.data_assets, stack.folder)
         self._outputs, self._home, self._progress = stack.outputs, home, progress
-        self._last_seen: dict[str, AzureJob] = {}
 
     @functools.cached_property
     def workspace(self) -> "Workspace":
@@ -50,53 +50,97 @@ class AzureBackend:
         _ = workspace.properties
         return workspace
 
+    @functools.cached_property
+    def _family(self) -> "Family":
+        from jobs.azure.family import Family
+
+        return Family(self.workspace, self.stack)
+
+    @functools.cached_property
+    def _quota(self) -> "Quota":
+        from jobs.azure.quota import Quota
+
+        return Quota(self.workspace.session, self._outputs.subscription_id, self._outputs.location)
+
+    @property
+    def clusters(self) -> Collection[str]:
+        return self._outputs.clusters.keys()
+
     def gpus_per_node(self, job: Job) -> int:
         target = find_target(job, self._outputs)
         return target.cluster.size.gpus if target else 0
 
-    def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
+    def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
         # Left out, the SDK would name the experiment after whatever the current folder is.
-        experiment = draft.job.experiment_name or DEFAULT_EXPERIMENT
-        draft = self.assets.pin(draft, findings).with_job(experiment_name=experiment)
-        draft = preflight(draft, self._outputs, findings)
+        draft = draft.with_job(experiment_name=draft.job.experiment_name or DEFAULT_EXPERIMENT)
+        draft = draft.map(
+            lambda part: preflight(self.assets.pin(part, findings), self._outputs, findings)
+        )
         if dry_run:
-            pinning.note_unpinned(draft, findings)
-        elif not findings.refused:
-            draft = pinning.pin(draft, self.workspace, findings)
-            self._check_quota(
-                draft.job, draft.document.where("resources", "instance_count"), findings
+            return draft.map(lambda part: pinning.note_unpinned(part, findings))
+        if findings.refused:
+            return draft
+        draft = draft.map(lambda part: pinning.pin(part, self.workspace, findings))
+        draft = draft.map(lambda part: self._check_quota(part, findings))
+        if draft.job.name and self.workspace.job(draft.job.name.lower()):
+            findings.refuse(
+                draft.document.where("name"),
+                "A job of this name exists. Remove it to have one made.",
             )
-            if draft.job.name and self.workspace.job(draft.job.name.lower()):
-                findings.refuse(
-                    draft.document.where("name"),
-                    "A job of this name exists. Remove it to have one made.",
-                )
         return draft
 
-    def _check_quota(self, job: Job, where: str, findings: Findings) -> None:
-        from jobs.azure.quota import Quota
+    def _check_quota(self, draft: Draft, findings: Findings) -> Draft:
+        if target := find_target(draft.job, self._outputs):
+            where, cluster = draft.document.where("resources", "instance_count"), target.cluster
+            self._quota.check(where, cluster.size, cluster.priority, draft.job.nodes, findings)
+        return draft
 
-        if target := find_target(job, self._outputs):
-            outputs, cluster = self._outputs, target.cluster
-            quota = Quota(self.workspace.session, outputs.subscription_id, outputs.location)
-            quota.check(where, cluster.size, cluster.priority, job.nodes, findings)
-
-    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
+    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
         from jobs.azure import sdk
+        from jobs.azure.plans import StoredPlan
         from jobs.azure.runs import AzureJob
-        from jobs.azure.submission import create_once
-        from jobs.azure.uploads import upload_plan
+        from jobs.azure.submission import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY, create_once
+        from jobs.azure.uploads import Uploader
 
         sdk.check_job(plan.to_data())
-        for _, asset in self.assets.used_by(plan.job):
+        used = (asset for part in plan.parts.values() for _, asset in self.assets.used_by(part.job))
+        for asset in {str(asset): asset for asset in used}.values():
             self.stage(asset, thorough=False)
-        job = upload_plan(self.workspace, plan, self._progress)
-        target = find_target(job, self._outputs)
-        in_azure = Plan(job=job, versions=plan.versions)
-        mounted = [key for key, output in job.outputs.items() if output.is_mounted]
-        paths = {key: self._job(resume).output_uri(key) for key in mounted} if resume else {}
-        made = create_once(self.workspace, in_azure, target.logical if target else None, paths)
+        uploader, plans = Uploader(self.workspace, self._progress), self._family.plans
+        plan = plan.map(lambda _, part: uploader.upload(part))
+        targets = {name: find_target(part.job, self._outputs) for name, part in plan.parts.items()}
+        clusters = {name: target.logical for name, target in targets.items() if target}
+        # Stored before it is pointed at an earlier job's outputs, so no rerun resumes by accident.
+        properties = {PLAN_PROPERTY: plans.write(StoredPlan(plan, clusters))}
+        if isinstance(plan, PipelinePlan):
+            experiment = plan.job.experiment_name or DEFAULT_EXPERIMENT
+            properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
+            plans.mark_latest(experiment, properties[PLAN_PROPERTY])
+        plan = self._resuming(plan, resume) if resume else plan
+        made = create_once(self.workspace, plan, clusters.get(""), properties)
         return AzureJob(self.workspace, made).summary(self.stack)
+
+    def _resuming(self, plan: AnyPlan, name: str) -> AnyPlan:
+        """With the mounted outputs of what didn't complete."""
+        job = self._family.job(name)
+        earlier = self._family.steps_of(job) if isinstance(plan, PipelinePlan) else {"": job}
+
+        def resumed(step: str, part: Plan) -> Plan:
+            if (
+                step not in earlier
+                or earlier[step].status is Status.COMPLETED
+                or part.kind != "command"
+            ):
+                return part
+            outputs = {
+                key: output.replace(path=earlier[step].output_uri(key))
+                if output.is_mounted
+                else output
+                for key, output in part.job.outputs.items()
+            }
+            return part.with_job(outputs=outputs)
+
+        return plan.map(resumed)
 
     def stage(self, asset: AssetVersion, *, thorough: bool) -> bool:
         from jobs.azure.staging import stage_asset
@@ -108,56 +152,52 @@ class AzureBackend:
 
         return push_image(self.workspace, plan, self._progress)
 
-    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
-        from jobs.azure.submission import stored_plan
-
-        plan, logical = stored_plan(self.workspace, name, self._job(name).properties)
-        job = on_nodes(plan.job, nodes)
-        if logical and not find_target(job, self._outputs):
-            if not (cluster := self._outputs.clusters.get(logical)):
-                raise refusal(
-                    name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
-                )
-            findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
-            job = job.replace(compute=logical)
-        nowhere = Document({}, {(): Place(name, Path.cwd())})
-        job = preflight(Draft(job, nowhere, Sources(None, None, None)), self._outputs, findings).job
-        self._check_quota(job, name, findings)
-        return Plan(job=job, versions=plan.versions)
-
-    def _job(self, name: str) -> "AzureJob":
-        from jobs.azure.runs import AzureJob
-
-        if name.strip(".") == "" or not (found := self.workspace.job(name)):
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
+        if not (stored := self._family.stored(self._family.job(name))):
             raise refusal(
-                name[:256], f"There is no such job. See `amlstack list --stack {self.stack}`."
+                name, "amlstack has no plan of this job. Rerun its pipeline, or submit its file."
             )
-        self._last_seen[name] = AzureJob(self.workspace, found)
-        return self._last_seen[name]
+        nowhere = Document({}, {(): Place(name, Path.cwd())})
+
+        def checked(step: str, part: Plan) -> Plan:
+            job, logical = part.job, stored.clusters.get(step)
+            if logical and not find_target(job, self._outputs):
+                if not (cluster := self._outputs.clusters.get(logical)):
+                    raise refusal(
+                        name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
+                    )
+                findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
+                job = job.replace(compute=logical)
+            draft = preflight(
+                Draft(job, nowhere, Sources(None, None, None), step), self._outputs, findings
+            )
+            return Plan(self._check_quota(draft, findings).job, part.versions)
+
+        return on_nodes(stored.plan, nodes).map(checked)
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
-        job = self._job(name)
-        run = job.summary(self.stack).model_copy(update={"reason": job.why_it_waits()})
-        return job.with_details(run) if detailed else run
+        return self._family.describe(self._family.job(name), detailed=detailed)
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         from jobs.azure.runs import AzureJob
 
-        return (
-            AzureJob(self.workspace, each).summary(self.stack) for each in self.workspace.jobs()
-        )
+        listed = (each for each in self.workspace.jobs() if each.get("properties"))
+        return (AzureJob(self.workspace, each).summary(self.stack) for each in listed)
 
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
-        return (self._last_seen.get(name) or self._job(name)).read_log(rank, offset)
+        return self._family.job(name, fresh=False).read_log(rank, offset)
 
     def cancel(self, name: str) -> None:
         self.workspace.cancel(name)
 
-    def download(self, name: str, target: Path) -> None:
+    def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
         from jobs.azure.downloads import download_job
 
-        job = self._job(name)
-        download_job(self.workspace, job, target, self._progress)
-        run = job.with_details(job.summary(self.stack))
+        job = self._family.job(name, fresh=False)
+        keys = job.output_names if named_outputs else []
+        writers = {key: self._family.writer_of(job, key) for key in keys}
+        download_job(self.workspace, job, writers, target, self._progress)
+        run = self._family.describe(job, detailed=True)
         record = {"format_version": 1, "run": run.model_dump(mode="json")}
+        target.mkdir(parents=True, exist_ok=True)
         (target / "job.json").write_text(json.dumps(record, indent=2) + "\n")

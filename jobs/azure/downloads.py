@@ -1,5 +1,6 @@
 """Fetch a job's files into the layout that a local job has."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from jobs.azure.blobs import BlobFolder
@@ -12,17 +13,22 @@ from jobs.progress import Progress
 _AT_THE_TOP = ("azureml-logs", "logs", "outputs", "system_logs", "user_logs")
 
 
-def download_job(workspace: Workspace, job: AzureJob, target: Path, progress: Progress) -> None:
+def download_job(
+    workspace: Workspace,
+    job: AzureJob,
+    writers: Mapping[str, tuple[AzureJob, str]],
+    target: Path,
+    progress: Progress,
+) -> None:
+    """`writers` has the run and the output behind each named output."""
     found = job.artifacts.list()
     total = sum(blob.size for blob in found.values())
     transfers: list[tuple[BlobFolder, dict[str, Path]]] = [
         (job.artifacts, {name: _artifact_path(target, name) for name in found})
     ]
-    for key in job.properties.get("outputs") or {}:
-        if key == "default":
-            continue
+    for key, (writer, output) in writers.items():
         try:
-            folder = workspace.folder(job.output_uri(key))
+            folder = workspace.folder(writer.output_uri(output))
         except UnreachableError:
             raise
         except RefusedError as refused:
@@ -34,7 +40,7 @@ def download_job(workspace: Workspace, job: AzureJob, target: Path, progress: Pr
         total += sum(blob.size for blob in found.values())
         below = _inside(target, f"named-outputs/{key}")
         transfers.append((folder, {name: _inside(below, name or key) for name in found}))
-    if not any(files for _, files in transfers):
+    if not any(files for _, files in transfers) and job.kind == "command" and not job.parent:
         raise refusal(
             job.name, "The job has no files in storage. `amlstack show` says how it ended."
         )

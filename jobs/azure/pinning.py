@@ -1,5 +1,6 @@
 """Turn each `@latest` into a version, and find out now if an asset is missing."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -8,6 +9,8 @@ from jobs.findings import Findings
 from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
 from jobs.spec.document import KeyPath
+from jobs.spec.job import Job
+from jobs.spec.passed import PassedJob
 
 if TYPE_CHECKING:
     from jobs.azure.workspace import Workspace
@@ -15,10 +18,11 @@ if TYPE_CHECKING:
 _CURATED = "AzureML-"  # the service resolves these itself, and a workspace may not list them
 
 
-def note_unpinned(draft: Draft, findings: Findings) -> None:
+def note_unpinned(draft: Draft, findings: Findings) -> Draft:
     for at, _, reference in _references(draft):
         if not reference.version:
             findings.note(draft.document.where(*at), f"{reference} is pinned only when you submit.")
+    return draft
 
 
 def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
@@ -29,12 +33,7 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 where, f"{reference} can't be pinned, so a rerun may differ. Name a version."
             )
         elif version := workspace.find_version(kind, reference):
-            pinned = str(reference.at(version))
-            if at[0] == "environment":
-                draft = draft.with_job(environment=pinned)
-            else:
-                data = draft.job.data_inputs[str(at[1])].replace(path=pinned)
-                draft = draft.with_job(inputs=draft.job.inputs | {str(at[1]): data})
+            draft = dataclasses.replace(draft, job=_pinned(draft.job, at, reference.at(version)))
         elif not reference.name.startswith(_CURATED):
             declare = "Declare it under data_assets and run `pulumi up`"
             remedy = declare if kind == "data" and not reference.registry else "Register it"
@@ -47,6 +46,15 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
             )
     _check_datastores(draft, workspace, findings)
     return draft
+
+
+def _pinned(job: Job, at: KeyPath, reference: Reference) -> Job:
+    if at[0] == "environment":
+        return job.replace(environment=str(reference))
+    if isinstance(job, PassedJob) and at[0] == "rest":
+        return job.with_component(str(reference))
+    data = job.data_inputs[str(at[1])].replace(path=str(reference))
+    return job.replace(inputs=job.inputs | {str(at[1]): data})
 
 
 def _check_datastores(draft: Draft, workspace: "Workspace", findings: Findings) -> None:
@@ -64,6 +72,8 @@ def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:
     job = draft.job
     if isinstance(job.environment, str) and (reference := Reference.parse(job.environment)):
         yield ("environment",), "environments", reference
+    if isinstance(job, PassedJob) and (reference := Reference.parse(job.component or "")):
+        yield ("rest", "component"), "components", reference
     for key, data in job.data_inputs.items():
         if reference := Reference.parse(data.path):
             kind = "models" if (data.type or "").endswith("_model") else "data"

@@ -12,6 +12,8 @@ from jobs.plan.counts import world_size
 from jobs.plan.planner import Draft
 from jobs.spec import expressions
 from jobs.spec.job import Job
+from jobs.spec.passed import PassedJob
+from jobs.spec.sweep import SweepJob
 
 MAX_CONTEXT_FILES, MAX_CONTEXT_BYTES = 100, 10**6
 # Frameworks that use all of a node's GPUs from one process are welcome to.
@@ -47,7 +49,8 @@ def preflight(draft: Draft, outputs: StackOutputs, findings: Findings) -> Draft:
     target = find_target(draft.job, outputs)
     if target is None:
         _report_no_cluster(draft, outputs, findings)
-        return draft
+        needs_a_name = draft.step and not draft.job.compute and not isinstance(draft.job, PassedJob)
+        return draft.with_job(compute="azureml:serverless") if needs_a_name else draft
     job, size = draft.job, target.cluster.size
     at = draft.document.where("resources", "instance_count")
     if job.nodes > target.cluster.max_nodes:
@@ -56,6 +59,13 @@ def preflight(draft: Draft, outputs: StackOutputs, findings: Findings) -> Draft:
             f"The job needs {job.nodes} nodes, and {target.logical} has at most "
             f"{target.cluster.max_nodes}. Use fewer, or raise clusters.{target.logical}.max_nodes.",
         )
+    findings.note(
+        f"{draft.step} on {target.logical}" if draft.step else target.logical,
+        describe_cost(job, target.cluster),
+    )
+    draft = draft.with_job(compute=f"azureml:{target.cluster.name}")
+    if isinstance(job, PassedJob):
+        return draft
     command = _filled_command(job)
     _check_layout(draft, command, size, findings)
     if size.gpus:
@@ -63,20 +73,24 @@ def preflight(draft: Draft, outputs: StackOutputs, findings: Findings) -> Draft:
         if job.nodes > 1 and not size.infiniband:
             findings.note(at, f"{size.name} has no InfiniBand, so more nodes may add little speed.")
     _check_spot(draft, target, findings)
-    findings.note(target.logical, describe_cost(job, target.cluster))
     # Azure's 2 GB is too little for data loaders. It is a limit, and reserves nothing.
     shm_size = job.resources.shm_size or f"{max(2, int(size.memory_gib) // 2)}g"
-    return draft.with_job(
-        compute=f"azureml:{target.cluster.name}", resources=job.resources.replace(shm_size=shm_size)
-    )
+    return draft.with_job(resources=job.resources.replace(shm_size=shm_size))
 
 
 def describe_cost(job: Job, cluster: ClusterOutput) -> str:
-    size = cluster.size
-    nodes = f"{job.nodes} x {size.name}"
+    size, count, timeout = cluster.size, job.nodes, job.limits.timeout
+    nodes = f"{count} x {size.name}"
+    if isinstance(job, SweepJob):
+        at_once = max(1, min(job.concurrent_trials, cluster.max_nodes // count))
+        nodes, count = f"{at_once} trial(s) at a time on {nodes}", count * at_once
+        of_trials = job.limits.trial_timeout and job.limits.trial_timeout * -(
+            -job.trials // at_once
+        )
+        timeout = min(filter(None, [timeout, of_trials]), default=None)
     if size.usd_per_hour is None:
         return f"{nodes}, whose price isn't known."
-    hourly, timeout = size.usd_per_hour * job.nodes, job.limits.timeout
+    hourly = size.usd_per_hour * count
     most = (
         f"at most ${hourly * timeout / 3600:.2f} within its timeout"
         if timeout
@@ -97,7 +111,8 @@ def _report_no_cluster(draft: Draft, outputs: StackOutputs, findings: Findings) 
     elif not name:
         findings.object_to(where, "The stack has no cluster. Enable one, and run `pulumi up`.")
     else:
-        remedy = suggest(name, outputs.clusters, f"{clusters} Choose one with --compute.")
+        choose = "Name one there." if draft.step else "Choose one with --compute."
+        remedy = suggest(name, outputs.clusters, f"{clusters} {choose}")
         findings.object_to(where, f"The stack has no cluster '{name}'. {remedy}")
 
 

@@ -2,15 +2,19 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
+
+from pydantic.alias_generators import to_camel
 
 from jobs.azure.blobs import BlobFolder
 from jobs.azure.failures import build_log, first_failure
-from jobs.azure.submission import recorded_versions
+from jobs.azure.submission import recorded_in, recorded_versions
 from jobs.azure.workspace import DEFAULT_DATASTORE, Workspace
 from jobs.backend import LogReplacedError, Run, Status, finite_metrics
 from jobs.findings import RefusedError, refusal
 from jobs.logs import CHUNK_BYTES, log_name
+from jobs.plan.plan import Plan
+from jobs.spec.sweep import SweepJob
 
 _WAITING = {
     Status.PREPARING: "Azure is building the image, which only the first job on it waits for.",
@@ -19,19 +23,56 @@ _WAITING = {
 
 
 class AzureJob:
-    def __init__(self, workspace: Workspace, resource: dict[str, Any]) -> None:
-        self._workspace, self._resource = workspace, resource
+    def __init__(
+        self, workspace: Workspace, resource: dict[str, Any], plan: Plan | None = None
+    ) -> None:
+        """`plan` is that of a step or a trial, which has no stored one of its own."""
+        self._workspace, self._resource, self.plan = workspace, resource, plan
         self.name: str = resource["name"]
         self.properties: dict[str, Any] = resource["properties"]
+        self.recorded = recorded_in(self.properties)
+        self.kind = str(self.properties.get("jobType") or "command").lower()
+        self.parent: str | None = resource.get("parent")
+        self.reused = self.recorded.get("azureml.isreused") == "true"
         self.nodes: int = (self.properties.get("resources") or {}).get("instanceCount") or 1
         self._distribution = self.properties.get("distribution") or {}
         self._per_node: int = self._distribution.get("processCountPerInstance") or 1
         word = self.properties.get("status")
         self.status = next((status for status in Status if status == word), Status.UNKNOWN)
 
+    @classmethod
+    def from_history(cls, workspace: Workspace, run: dict[str, Any], plan: Plan | None) -> Self:
+        """A step or a trial, in the shape of a job. A reused step is the run that it stands for."""
+        times = {"StartTimeUtc": run.get("startTimeUtc"), "EndTimeUtc": run.get("endTimeUtc")}
+        recorded = times | (run.get("properties") or {})
+        properties = {key: run.get(key) for key in ("status", "displayName")}
+        assets = run.get("outputs") or {}
+        properties |= {"properties": recorded, "outputs": assets}
+        if plan:
+            job = plan.job
+            given = {key: {"uri": output.path} for key, output in job.outputs.items()}
+            properties |= {
+                "jobType": plan.kind,
+                "computeId": (job.compute or "").removeprefix("azureml:"),
+                "resources": {"instanceCount": job.nodes},
+                "distribution": job.distribution
+                and {to_camel(k): v for k, v in job.distribution.to_data().items()},
+                "outputs": {key: given[key] | assets.get(key, {}) for key in given},
+                "objective": {"primaryMetric": job.objective.primary_metric}
+                if isinstance(job, SweepJob)
+                else None,
+            }
+        is_reused = recorded.get("azureml.isreused") == "true"
+        resource = {
+            "name": (is_reused and recorded.get("azureml.reusedrunid")) or run["runId"],
+            "parent": run.get("parentRunId"),
+            "systemData": {"createdAt": run.get("createdUtc")},
+            "properties": properties,
+        }
+        return cls(workspace, resource, plan)
+
     def summary(self, stack: str) -> Run:
-        properties, workspace = self.properties, self._workspace
-        recorded = properties.get("properties") or {}
+        properties, workspace, recorded = self.properties, self._workspace, self.recorded
         created = (self._resource.get("systemData") or {}).get("createdAt")
         return Run(
             name=self.name,
@@ -40,7 +81,10 @@ class AzureJob:
             attempts=int(
                 self.status.is_final or self.status in (Status.RUNNING, Status.FINALIZING)
             ),
-            versions=recorded_versions(recorded),
+            type=self.kind,
+            parent=self.parent,
+            primary_metric=(properties.get("objective") or {}).get("primaryMetric"),
+            versions=self.plan.versions if self.plan else recorded_versions(recorded),
             url=f"{workspace.session.cloud.aml_resource_id}runs/{self.name}"
             f"?wsid={workspace.id}&tid={workspace.outputs.tenant_id}",
             display_name=properties.get("displayName"),
@@ -90,20 +134,29 @@ class AzureJob:
         usual = f"azureml://datastores/workspaceartifactstore/ExperimentRun/dcid.{self.name}"
         return self._workspace.folder(default.get("uri") or usual)
 
+    @property
+    def output_names(self) -> list[str]:
+        return [key for key in self.properties.get("outputs") or {} if key != "default"]
+
     def output_uri(self, key: str) -> str:
         usual = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/azureml/{self.name}/{key}/"
-        uri = ((self.properties.get("outputs") or {}).get(key) or {}).get("uri") or usual
+        output = (self.properties.get("outputs") or {}).get(key) or {}
+        asset = output.get("assetId") and self._workspace.asset_uri(
+            output["assetId"], output["type"]
+        )
+        uri = asset or output.get("uri") or usual
         # Azure fills these in when the job runs, and may report the path as it was given.
         names = {"name": self.name, "output_name": key, "default_datastore": DEFAULT_DATASTORE}
         return re.sub(r"\$\{\{\s*(\w+)\s*\}\}", lambda match: names.get(match[1], match[0]), uri)
 
     def read_log(self, rank: int, offset: int) -> bytes:
         ranks = self.nodes * self._per_node + (self._distribution.get("parameterServerCount") or 0)
-        if not 0 <= rank < max(ranks, self._distribution.get("workerCount") or 0):
+        is_known = self.plan or not self.parent  # another tool's step has a layout unknown to us
+        if is_known and not 0 <= rank < max(ranks, self._distribution.get("workerCount") or 0):
             raise refusal("--rank", f"{self.name} has no rank {rank}. Use 0 to {ranks - 1}.")
         # Which name a lone process of a distributed job gets isn't documented.
-        names = [log_name(rank, distributed=bool(self._distribution))]
-        names += [log_name(0, distributed=False)] if self._distribution and ranks == 1 else []
+        names = [log_name(rank, distributed=True)] if self._distribution or not is_known else []
+        names += [log_name(0, distributed=False)] if ranks == 1 and rank == 0 else []
         overlap = min(offset, 1)  # if even the last byte that we read is gone, it is another log
         for name in names:
             chunk = self.artifacts.read(name, offset - overlap, CHUNK_BYTES)
@@ -114,7 +167,7 @@ class AzureJob:
         return b""
 
     def _ending(self, said: str) -> dict[str, Any]:
-        if self.status is not Status.FAILED:
+        if self.status is not Status.FAILED or self.kind in ("pipeline", "sweep"):
             return {"reason": said or None}
         failure = first_failure(self.artifacts, said, self._per_node)
         if failure and self._distribution:

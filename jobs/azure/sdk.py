@@ -13,8 +13,8 @@ from marshmallow import ValidationError
 
 from jobs.azure.session import RETRIES
 from jobs.azure.workspace import Workspace
-from jobs.findings import refusal
-from jobs.plan.plan import dump_yaml
+from jobs.findings import RefusedError, refusal
+from jobs.plan.job_file import dump_yaml
 from jobs.plan.snapshots import version_of
 
 T = TypeVar("T")
@@ -29,9 +29,13 @@ def check_job(data: dict[str, Any]) -> None:
 def create_job(workspace: Workspace, data: dict[str, Any]) -> None:
     """All that it names must be in Azure already, or the SDK would upload it in its own way."""
     # Loaded anew for each try, as the SDK changes the object that it is given.
-    workspace.session.call(
-        "create the job", lambda: _client(workspace).jobs.create_or_update(_load(load_job, data))
-    )
+    try:
+        workspace.session.call(
+            "create the job",
+            lambda: _client(workspace).jobs.create_or_update(_load(load_job, data)),
+        )
+    except MlException as error:  # it checks a pipeline only now
+        raise _refusal(error) from None
 
 
 def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
@@ -48,8 +52,11 @@ def _load(loader: Callable[[Path], T], data: dict[str, Any]) -> T:
         try:
             return loader(file)
         except (ValidationError, MlException) as error:
-            said = " ".join(str(error).split())
-            raise refusal("", f"azure-ai-ml refuses the job: {said[:600]}") from None
+            raise _refusal(error) from None
+
+
+def _refusal(error: Exception) -> RefusedError:
+    return refusal("", f"azure-ai-ml refuses the job: {' '.join(str(error).split())[:600]}")
 
 
 @functools.cache

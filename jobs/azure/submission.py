@@ -1,46 +1,33 @@
-"""Create a job exactly once, with a record from which it can be repeated."""
+"""Create a job exactly once, with properties that say what it was made from."""
 
-import json
 import secrets
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from jobs.azure.workspace import OUR_FILES, Workspace
+from jobs.azure.workspace import Workspace
 from jobs.backend import UnreachableError, new_job_name
 from jobs.findings import RefusedError, refusal
-from jobs.plan.plan import Plan, Versions
-from jobs.plan.snapshots import version_of
-from jobs.spec.job import Job
+from jobs.plan.plan import AnyPlan, Plan, Versions
 
-FORMAT_VERSION = 1
-_PLANS = f"{OUR_FILES}/plans"
+PLAN_PROPERTY, EARLIER_PLAN_PROPERTY = "amlstack.plan", "amlstack.earlier_plan"
 # Azure allows 50 properties, and adds some of its own. The stored plan has them all.
 _MOST_DATA_PROPERTIES = 20
 
 
 def create_once(
-    workspace: Workspace, plan: Plan, cluster: str | None, output_paths: dict[str, str]
+    workspace: Workspace, plan: AnyPlan, cluster: str | None, properties: Mapping[str, str]
 ) -> dict[str, Any]:
-    """`plan` names only what is in Azure. Returns the job as Azure has it.
-
-    `output_paths` are left out of the stored plan, so that a rerun never resumes by accident.
-    """
+    """`plan` names only what is in Azure. Returns the job as Azure has it."""
     from jobs.azure import sdk  # seconds to import, which a job that is only read is spared
 
     name = (plan.job.name or new_job_name(plan.job)).lower()  # as the SDK would make it
     nonce = secrets.token_hex(8)
     data: dict[str, Any] = plan.to_data() | {"name": name}
-    for key, path in output_paths.items():
-        data["outputs"][key] = plan.job.outputs[key].replace(path=path).to_data()
-    data.setdefault("display_name", _display_name(plan.job, cluster, nonce))
-    data["properties"] = (
-        data.get("properties", {})
-        | _describe(plan)
-        | {
-            "amlstack.plan": _store(workspace, plan, cluster),
-            "amlstack.submission": nonce,
-        }
-    )
+    data.setdefault("display_name", _display_name(plan, cluster, nonce))
+    ours = _describe(plan.versions) | _git_properties(plan) | {"amlstack.submission": nonce}
+    carrier = "tags" if plan.kind == "spark" else "properties"  # the SDK drops a Spark job's
+    data[carrier] = data.get(carrier, {}) | ours | dict(properties)
     failure: RefusedError | None = None
     try:
         sdk.create_job(workspace, data)
@@ -51,7 +38,7 @@ def create_once(
         made = workspace.job(name)
     except UnreachableError:
         made = failure = None
-    if made and (made["properties"].get("properties") or {}).get("amlstack.submission") == nonce:
+    if made and recorded_in(made["properties"]).get("amlstack.submission") == nonce:
         return made
     if made:
         raise refusal(name, "Another job took this name. Remove `name` to have one made.")
@@ -62,16 +49,8 @@ def create_once(
     )
 
 
-def stored_plan(workspace: Workspace, name: str, made: dict[str, Any]) -> tuple[Plan, str | None]:
-    """The plan that a job was made from, and its cluster's logical name."""
-    key = (made.get("properties") or {}).get("amlstack.plan")
-    if not key or not (data := workspace.folder(_PLANS).read(f"{key}.json")):
-        raise refusal(name, "amlstack has no plan of this job. Submit its file instead.")
-    stored = json.loads(data)
-    if stored["format_version"] > FORMAT_VERSION:
-        raise refusal(name, "A later release submitted it. Upgrade amlstack.")
-    plan = Plan(job=Job.model_validate(stored["job"]), versions=stored["versions"])
-    return plan, stored["cluster"]
+def recorded_in(job: Mapping[str, Any] | None) -> dict[str, str]:
+    return {**((job or {}).get("tags") or {}), **((job or {}).get("properties") or {})}
 
 
 def recorded_versions(properties: dict[str, str]) -> Versions:
@@ -85,33 +64,22 @@ def recorded_versions(properties: dict[str, str]) -> Versions:
     )
 
 
-def _store(workspace: Workspace, plan: Plan, cluster: str | None) -> str:
-    stored = {
-        "format_version": FORMAT_VERSION,
-        "job": plan.job.replace(name=None).to_data(),
-        "versions": plan.versions.model_dump(),
-        "cluster": cluster,
-    }
-    key, plans = version_of(stored), workspace.folder(_PLANS)
-    if plans.read(f"{key}.json") is None:
-        plans.write(f"{key}.json", json.dumps(stored).encode())
-    return key
-
-
-def _describe(plan: Plan) -> dict[str, str]:
-    versions, tags = plan.versions, plan.job.tags
+def _describe(versions: Versions) -> dict[str, str]:
     named = {"code": versions.code, "environment": versions.environment}
     data = list(versions.data.items())[:_MOST_DATA_PROPERTIES]
     return {
         **{f"amlstack.{key}": version for key, version in named.items() if version},
         **{f"amlstack.data.{key}"[:100]: (version or "")[:1000] for key, version in data},
-        # Unless it finds these, the SDK adds the current folder's git state, not the code's.
-        "mlflow.source.git.commit": tags.get("git.commit") or "",
-        "mlflow.source.git.repoURL": "",
     }
 
 
-def _display_name(job: Job, cluster: str | None, nonce: str) -> str:
-    where = f" on {job.nodes} x {cluster}" if cluster else ""
-    what = (job.experiment_name or "job")[:100]
+def _git_properties(plan: AnyPlan) -> dict[str, str]:
+    """Unless it finds these, the SDK adds the current folder's git state, not the code's."""
+    commit = plan.job.tags.get("git.commit") or ""
+    return {"mlflow.source.git.commit": commit, "mlflow.source.git.repoURL": ""}
+
+
+def _display_name(plan: AnyPlan, cluster: str | None, nonce: str) -> str:
+    where = f" on {plan.job.nodes} x {cluster}" if cluster and isinstance(plan, Plan) else ""
+    what = (plan.job.experiment_name or "job")[:100]
     return f"{what}{where}, {datetime.now(UTC):%b %d %H:%M} UTC ({nonce[:4]})"

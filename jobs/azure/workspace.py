@@ -38,6 +38,8 @@ class Workspace:
             f"/{_PROVIDER}/workspaces/{outputs.workspace}"
         )
         self._datastores: dict[str, BlobFolder] = {}
+        # Each step of a pipeline may ask the same, and all must get the same answer.
+        self.find_version = functools.cache(self._find_version)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -50,7 +52,7 @@ class Workspace:
             )
         return dict(found["properties"])
 
-    def find_version(self, kind: str, reference: Reference) -> str | None:
+    def _find_version(self, kind: str, reference: Reference) -> str | None:
         """The version that the reference means, if there is one. `kind` is its part of the URL."""
         doing = f"look up {reference}"
         parent, api = f"{self.id}/{kind}", _ASSETS
@@ -140,8 +142,33 @@ class Workspace:
         found = self.session.request("find the run history", "GET", self.properties["discoveryUrl"])
         return str(found["api"]).rstrip("/")
 
+    def _history_url(self, name: str) -> str:
+        return f"{self._api}/history/v1.0{self.id}/runs/{quote(name, safe='')}"
+
+    def history_run(self, name: str) -> dict[str, Any] | None:
+        doing = f"read the history of {name}"
+        return self.session.request(doing, "GET", self._history_url(name)) if name else None
+
+    def child_runs(self, name: str) -> Iterator[dict[str, Any]]:
+        return self.session.pages(
+            f"list the children of {name}", f"{self._history_url(name)}/children"
+        )
+
+    def asset_uri(self, asset_id: str, kind: str) -> str | None:
+        """Where the output is that the history names by this id and type."""
+        route = (
+            f"modelregistry/v1.0{self.id}/models"
+            if kind.endswith("Model")
+            else f"data/v1.0{self.id}/dataversion"
+        )
+        url = f"{self._api}/{route}/batchGetResolvedUris"
+        found = self.session.request("find an output", "POST", url, {"values": [asset_id]})
+        resolved = (found.get("values") or {}).get(asset_id) or {}
+        uri: str | None = resolved.get("uri") or resolved.get("path")
+        return uri
+
     def run_details(self, name: str) -> dict[str, Any]:
-        url = f"{self._api}/history/v1.0{self.id}/runs/{quote(name, safe='')}/details"
+        url = f"{self._history_url(name)}/details"
         return dict(self.session.request(f"read the history of {name}", "GET", url) or {})
 
     def metrics(self, name: str) -> dict[str, float]:

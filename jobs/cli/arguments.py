@@ -64,7 +64,9 @@ def _add_starting_verbs(verbs: Any) -> None:
         verbs, "submit", "run a job", "job.yml --stack dev --nodes 2 --set inputs.lr=0.1"
     )
     job = submit.add_mutually_exclusive_group()
-    job.add_argument("job", nargs="?", metavar="JOB", help="a YAML file, quickstart or imagenette")
+    job.add_argument(
+        "job", nargs="?", metavar="JOB", help="a YAML file, a Kedro project or a built-in job"
+    )
     job.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
     _add_requirements(submit)
     submit.add_argument("--dry-run", action="store_true", help="print the plan and run nothing")
@@ -80,6 +82,14 @@ def _add_starting_verbs(verbs: Any) -> None:
             "--nodes", type=int, metavar="N", help="the node count and all that follows"
         )
         parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
+        parser.add_argument("--pipeline", metavar="NAME", help="which of a Kedro project's")
+        parser.add_argument(
+            "--params",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE,...",
+            help="a Kedro project's parameters, as for `kedro run`",
+        )
 
     rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
     rerun.add_argument("--nodes", type=int, metavar="N", help="run it on another number of nodes")

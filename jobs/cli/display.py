@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from rich.tree import Tree
 
 from jobs.backend import Run, Status
 from jobs.cli import terminal
@@ -23,15 +24,19 @@ def run_as_data(run: Run) -> dict[str, Any]:
 
 def print_failure(run: Run, followed_rank: int | None) -> None:
     """The end of the failed rank's log, unless the user has just watched it."""
+    failed = [child for child in run.children.values() if child.status is Status.FAILED]
+    for child in failed[:1] if run.type == "sweep" else failed:  # trials tend to fail alike
+        print_failure(child, followed_rank if run.type == "pipeline" else None)
     if run.failure and run.failure.log_tail and run.failure.rank != followed_rank:
         tail = "\n".join(f"  | {line}" for line in run.failure.log_tail.split("\n"))
-        terminal.say(f"\nThe end of {run.failure.log}:\n{tail}\n")
+        whose = f" of {run.name}" if run.parent else ""
+        terminal.say(f"\nThe end of {run.failure.log}{whose}:\n{tail}\n")
     if run.failure and run.failure.likely_cause:
         terminal.say(f"Likely cause: {run.failure.likely_cause}")
 
 
 def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> None:
-    terminal.report(Finding(Level.WARNING, run.name, warning) for warning in run.warnings)
+    terminal.report(_warnings(run))
     print_failure(run, followed_rank)
     if as_json:
         if run.reason:
@@ -42,6 +47,10 @@ def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> N
     console.print(Text.assemble(_text(run.name, "bold"), ": ", _status(run), " ", _duration(run)))
     if run.reason:
         console.print(_text(run.reason))
+    if run.children:
+        console.print(
+            _trials(run) if run.type == "sweep" else _steps(run, Tree("", hide_root=True))
+        )
     rows = list(_details(run))
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
@@ -62,6 +71,63 @@ def print_runs(runs: Sequence[Run]) -> None:
             _text(run.display_name or ""),
         )
     _console().print(table)
+
+
+def summarise_child(run: Run) -> str:
+    drawn = ", ".join(f"{name}={value}" for name, value in run.parameters.items())
+    about = drawn or run.reuse
+    state = f"{run.status} ({about})" if about else run.status
+    return f"{state}. {run.reason}" if run.reason else state
+
+
+def _warnings(run: Run) -> Iterator[Finding]:
+    yield from (Finding(Level.WARNING, run.name, warning) for warning in run.warnings)
+    for child in run.children.values():
+        yield from () if child.reused else _warnings(child)
+
+
+def _steps(run: Run, tree: Tree) -> Tree:
+    for key, step in run.children.items():
+        has_run = step.status is not Status.NOT_STARTED and not step.reused
+        notes = [_duration(step) if has_run else "", step.reuse or "", step.reason or ""]
+        branch = tree.add(
+            Text.assemble(
+                _text(key, "bold"), ": ", _status(step), *(_text(f"  {n}") for n in notes if n)
+            )
+        )
+        if has_run:
+            branch.add(_text(f"{step.name} on {step.nodes} node(s)", "dim"))
+        if step.metrics:
+            branch.add(_text(", ".join(f"{name} {_number(v)}" for name, v in step.metrics.items())))
+        if step.children:
+            branch.add(
+                _trials(step) if step.type == "sweep" else _steps(step, Tree("", hide_root=True))
+            )
+    return tree
+
+
+def _trials(run: Run) -> Table:
+    names = list(
+        dict.fromkeys(name for trial in run.children.values() for name in trial.parameters)
+    )
+    table = Table(box=None, pad_edge=False)
+    for heading in ("TRIAL", "STATUS", run.primary_metric or "", *names, ""):
+        table.add_column(_text(heading), no_wrap=True)
+    for key, trial in run.children.items():
+        has_value = run.primary_metric in trial.metrics
+        table.add_row(
+            _text(key),
+            _status(trial),
+            _number(trial.metrics[str(run.primary_metric)]) if has_value else "",
+            *(_text(trial.parameters.get(name, "")) for name in names),
+            _text("best" if key == run.best else trial.reason or ""),
+            style="bold" if key == run.best else "",
+        )
+    return table
+
+
+def _number(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.6g}"
 
 
 def _console() -> Console:
@@ -85,10 +151,14 @@ def _duration(run: Run) -> str:
 
 
 def _details(run: Run) -> Iterator[tuple[str, str]]:
+    if run.parent:
+        yield "part of", run.parent
+    if run.best:
+        yield "best trial", run.children[run.best].name
     if run.attempts > 1:
         yield "attempts", str(run.attempts)
     for name, value in run.metrics.items():
-        yield name, "not finite" if value is None else f"{value:.6g}"
+        yield name, _number(value)
     if run.versions.code:
         yield "code", run.versions.code
     if run.versions.environment:
@@ -102,7 +172,8 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
         for label, name in (("outputs", "outputs"), ("named outputs", "named-outputs")):
             if any(folder.glob(f"{name}/*")):
                 yield label, _short(folder / name)
-        yield "logs", _short(folder / "user_logs")
+        if not run.has_children:
+            yield "logs", _short(folder / "user_logs")
     if run.url:
         yield "studio", run.url
     if run.tracking_uri:

@@ -1,25 +1,21 @@
 """Start a job and stay with it to its end."""
 
 import argparse
-import codecs
 import sys
 import time
-from collections.abc import Iterator
-from typing import TextIO
 
-from jobs.backend import Backend, LogReplacedError, Run, Status, UnreachableError
+from jobs.backend import Backend, Run, Status
 from jobs.cli import terminal
 from jobs.cli.display import print_run
 from jobs.cli.stacks import command_for
+from jobs.cli.streaming import poll_pauses, stream_log
 from jobs.cli.terminal import ExitStatus
 from jobs.findings import RefusedError
-from jobs.plan.plan import Plan
-
-_FIRST_POLL_SECONDS = 0.1
+from jobs.plan.plan import AnyPlan
 
 
 def start(
-    backend: Backend, plan: Plan, args: argparse.Namespace, resume: str | None = None
+    backend: Backend, plan: AnyPlan, args: argparse.Namespace, resume: str | None = None
 ) -> ExitStatus:
     run = backend.submit(plan, detach=args.detach, resume=resume)
     if args.detach:
@@ -31,7 +27,10 @@ def start(
             terminal.print_result(run.name)
         return ExitStatus.OK
     try:
-        terminal.say(f"Starting {run.name} on {run.nodes} node(s). The log of rank 0 follows.")
+        if run.has_children:
+            terminal.say(f"Starting the {run.type} {run.name}.")
+        else:
+            terminal.say(f"Starting {run.name} on {run.nodes} node(s). The log of rank 0 follows.")
         if run.url:
             terminal.say(run.url)
         run = stream_log(backend, run.name, 0, sys.stderr, follow=True)
@@ -62,49 +61,10 @@ def exit_status(run: Run) -> ExitStatus:
     return ExitStatus.OK if run.status is Status.COMPLETED else ExitStatus.JOB_FAILED
 
 
-def stream_log(backend: Backend, name: str, rank: int, out: TextIO, *, follow: bool) -> Run:
-    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    offset, attempt, last_said, pauses = 0, 1, "", _pauses(backend)
-    while True:
-        try:
-            # The status is read first, so that a job seen to have ended has no more to write.
-            run = backend.get(name)
-            if run.attempts > attempt:  # each has a log of its own
-                offset, attempt = 0, run.attempts
-                terminal.say(f"The job was evicted and restarted. This is attempt {attempt}.")
-            while chunk := backend.read_log(name, rank, offset):
-                offset += len(chunk)
-                out.write(terminal.as_text(decoder.decode(chunk)))
-                out.flush()
-                pauses = _pauses(backend)
-            if run.status.is_final or not follow:
-                out.write(decoder.decode(b"", final=True))
-                return backend.get(name, detailed=True) if follow else run
-            news = f"{run.status}: {run.reason}" if run.reason else ""
-        except LogReplacedError:
-            offset, news = 0, "The log has started over, as after an eviction."
-        except UnreachableError:
-            if not follow:
-                raise
-            news = "Azure isn't answering. The job goes on, and we keep trying."
-        if news and news != last_said:
-            terminal.say(news)
-        last_said = news
-        time.sleep(next(pauses))
-
-
 def cancel_and_wait(backend: Backend, name: str) -> Run:
     if not backend.get(name).status.is_final:
         backend.cancel(name)
-    pauses = _pauses(backend)
+    pauses = poll_pauses(backend)
     while not (run := backend.get(name)).status.is_final:
         time.sleep(next(pauses))
     return run
-
-
-def _pauses(backend: Backend) -> Iterator[float]:
-    """Ever longer while nothing happens, so that a long job isn't throttled for asking."""
-    pause = max(_FIRST_POLL_SECONDS, backend.longest_poll_seconds / 10)
-    while True:
-        yield pause
-        pause = min(backend.longest_poll_seconds, pause * 1.3)

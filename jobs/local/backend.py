@@ -1,14 +1,13 @@
 """The back end of the `local` stack."""
 
 import functools
-import secrets
 import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from amlstack_runtime.hardware import visible_gpus
-from jobs.backend import Run, Status
+from jobs.backend import Run
 from jobs.data.assets import Assets, AssetVersion
 from jobs.data.cache import materialise
 from jobs.findings import Findings, RefusedError, refusal
@@ -19,17 +18,19 @@ from jobs.local.containers import Container
 from jobs.local.data import dev_assets
 from jobs.local.ending import finish_if_abandoned
 from jobs.local.mpirun import Mpirun
-from jobs.local.processes import start_module
-from jobs.local.store import JobFolder, Record, now
+from jobs.local.starting import start_job
+from jobs.local.store import NAMED_OUTPUTS, JobFolder, Setup
 from jobs.local.tasks import distribution_of, tasks_of
 from jobs.logs import CHUNK_BYTES
 from jobs.plan.counts import on_nodes
-from jobs.plan.plan import Plan
-from jobs.plan.planner import Draft, data_versions
+from jobs.plan.plan import AnyPlan, Plan
+from jobs.plan.planner import AnyDraft, Draft
 from jobs.plan.references import Reference
 from jobs.plan.snapshots import is_intact
+from jobs.plan.staging import data_versions, told_its_versions
 from jobs.progress import Progress
 from jobs.spec.job import Job, is_remote
+from jobs.spec.passed import PassedJob
 
 
 class LocalBackend:
@@ -37,6 +38,7 @@ class LocalBackend:
     default_job = "quickstart"
     cancels_on_interrupt = True
     longest_poll_seconds = 0.1
+    clusters = ()
 
     def __init__(
         self,
@@ -51,7 +53,7 @@ class LocalBackend:
         self._env = env
         self._preempt_after = preempt_after
         # Holding these keeps each attached supervisor's standard input open while we live.
-        self._supervisors: list[subprocess.Popen[bytes]] = []
+        self._started: list[subprocess.Popen[bytes]] = []
 
     @functools.cached_property
     def _gpus(self) -> int:
@@ -69,103 +71,78 @@ class LocalBackend:
             return {}  # and a mistake in the stack file is then no reason to refuse the job
         return {key: asset for key, asset in self._assets.used_by(job) if asset.declared.source}
 
-    def prepare(self, draft: Draft, findings: Findings, *, dry_run: bool) -> Draft:
+    def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
+        return draft.map(lambda part: self._prepare_part(part, findings, dry_run))
+
+    def _prepare_part(self, draft: Draft, findings: Findings, dry_run: bool) -> Draft:
         if fetchable := self._fetchable(draft.job):
             draft = self._assets.pin(draft, findings)
+        checks.check_runnable(draft, fetchable, findings.warn if dry_run else findings.refuse)
         job, where = draft.job, draft.document.where
         checks.check_size(job, self._gpus, where, findings)
-        checks.check_runnable(job, fetchable, where, findings.warn if dry_run else findings.refuse)
-        if not findings.refused:
+        if not findings.refused and not isinstance(job, PassedJob):
             checks.check_environment(job, self._env, where, findings)
             checks.note_differences(job, where, findings)
         return draft
 
-    def _with_local_data(self, job: Job) -> Job:
-        inputs = dict(job.inputs)
-        for key, asset in self._fetchable(job).items():
+    def _with_local_data(self, plan: Plan) -> Plan:
+        inputs = dict(plan.job.inputs)
+        for key, asset in self._fetchable(plan.job).items():
             path = materialise(asset, self.home, self._progress)
-            inputs[key] = job.data_inputs[key].replace(path=str(path))
-        return job.replace(inputs=inputs)
+            inputs[key] = plan.job.data_inputs[key].replace(path=str(path))
+        return plan.with_job(inputs=inputs)
 
-    def _container(self, plan: Plan) -> Container | None:
-        if self._env != "container":
-            return None
-        findings = Findings()  # a plan may come here without `prepare`
-        checks.check_environment(plan.job, self._env, lambda *_: "--env container", findings)
-        findings.raise_if_refused()
-        engine = Engine.find(RUNNERS)
-        image = plain_image(plan.job) or build_once(plan, engine, self._progress)
-        return Container(program=engine.program, image=image)
+    def _set_up(self, plan: Plan) -> Setup:
+        if self._env == "container":
+            findings = Findings()  # a plan that is repeated comes here without `prepare`
+            checks.check_environment(plan.job, self._env, lambda *_: "--env container", findings)
+            findings.raise_if_refused()
+            engine = Engine.find(RUNNERS)
+            image = plain_image(plan.job) or build_once(plan, engine, self._progress)
+            return Setup(container=Container(program=engine.program, image=image))
+        conda_file = conda.conda_file_of(plan.job) if self._env == "conda" else None
+        prefix = conda.build_once(conda_file, self._progress) if conda_file else None
+        is_mpi = distribution_of(plan.job) == "mpi"
+        return Setup(conda=prefix, mpirun=Mpirun.find(prefix) if is_mpi else None)
 
-    def _conda(self, job: Job) -> Path | None:
-        conda_file = conda.conda_file_of(job) if self._env == "conda" else None
-        return conda.build_once(conda_file, self._progress) if conda_file else None
-
-    def submit(self, plan: Plan, *, detach: bool, resume: str | None = None) -> Run:
-        job, container = self._with_local_data(plan.job), self._container(plan)
-        prefix = self._conda(job)
-        mpirun = Mpirun.find(prefix) if distribution_of(job) == "mpi" else None
-        folder = JobFolder.create(self.home, plan.job)
-        run = Run(
-            name=folder.name,
-            status=Status.STARTING,
-            stack=self.stack,
-            versions=plan.versions,
-            display_name=plan.job.display_name,
-            experiment_name=plan.job.experiment_name,
-            nodes=plan.job.nodes,
-            created=now(),
+    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
+        # For all steps now, so that none fails for its data or its image after hours.
+        plan = plan.map(lambda _, part: self._with_local_data(part))
+        setups = {name: self._set_up(part) for name, part in plan.parts.items()}
+        folder, process = start_job(
+            self.home,
+            plan,
+            attached=not detach,
+            preempt_after=self._preempt_after,
+            resumes=resume,
+            **(setups[""].to_record(plan) if isinstance(plan, Plan) else {"setups": setups}),
         )
-        folder.supervisor_log.parent.mkdir()
-        # Locked before the record exists, and handed on, so that it never looks abandoned.
-        with folder.lock() as lock, folder.supervisor_log.open("ab") as log:
-            assert lock
-            (folder.path / "job.yml").write_text(plan.to_yaml(), encoding="utf-8")
-            token = secrets.token_hex(16)
-            folder.write(
-                Record(
-                    run=run,
-                    job=job.to_data(),
-                    token=token,
-                    container=container,
-                    conda=prefix,
-                    mpirun=mpirun,
-                    preempt_after=self._preempt_after,
-                    resumes=resume,
-                )
-            )
-            supervisor = start_module(
-                "jobs.local.supervisor",
-                str(folder.path),
-                *([] if detach else ["--attached"]),
-                stdin=subprocess.DEVNULL if detach else subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],
-            )
-        self._supervisors.append(supervisor)
-        return _located(run, folder)
+        self._started.append(process)
+        return folder.read().run.located(folder.path)
 
-    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> Plan:
+    def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
         folder = JobFolder.named(self.home, name)
-        plan = folder.plan()
-        job = on_nodes(plan.job, nodes)
-        record = folder.read()
-        self._env = "container" if record.container else "conda" if record.conda else "host"
+        setups = [record := folder.read(), *record.setups.values()]
+        if any(setup.container for setup in setups):
+            self._env = "container"
+        elif any(setup.conda for setup in setups):
+            self._env = "conda"
+        plan = on_nodes(folder.plan(), nodes).with_job(name=None)
+        return told_its_versions(plan.map(lambda _, part: self._as_it_is_now(part, name, findings)))
+
+    def _as_it_is_now(self, plan: Plan, name: str, findings: Findings) -> Plan:
+        job, before = plan.job, plan.versions.data
         checks.check_size(job, self._gpus, lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
         # A declared asset keeps its name, though the record has the path of its copy.
-        named = {key: v for key, v in plan.versions.data.items() if v and is_remote(v)}
-        versions = data_versions(job) | named
+        versions = data_versions(job) | {key: v for key, v in before.items() if v and is_remote(v)}
         for key, data in job.data_inputs.items():
             if not is_remote(data.path) and not Path(data.path).exists():
                 findings.refuse(name, f"Input '{key}' is no longer at {data.path}. Put it back.")
-            elif versions[key] != plan.versions.data[key]:
+            elif key in before and versions[key] != before[key]:
                 findings.warn(name, f"Input '{key}' at {data.path} has changed since that run.")
-        return Plan(
-            job=job.replace(name=None), versions=plan.versions.model_copy(update={"data": versions})
-        )
+        return Plan(job, plan.versions.model_copy(update={"data": versions}))
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
         folder = JobFolder.named(self.home, name)
@@ -174,16 +151,17 @@ class LocalBackend:
             from jobs.local.tracking import Tracker
 
             run = run.model_copy(update={"metrics": Tracker(self.home).metrics(run.mlflow_run_id)})
-        return _located(run, folder)
+        return run
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         runs = []
         for folder in JobFolder.all(self.home):
             try:
-                runs.append(_located(finish_if_abandoned(folder), folder))
+                runs.append(finish_if_abandoned(folder))
             except RefusedError as refused:
                 findings.warn(refused.findings[0].where, refused.findings[0].message)
-        return iter(sorted(runs, key=lambda run: run.created, reverse=True))
+        on_top = (run for run in runs if not run.parent)  # as on Azure
+        return iter(sorted(on_top, key=lambda run: run.created, reverse=True))
 
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
         try:
@@ -194,26 +172,23 @@ class LocalBackend:
             return b""
 
     def cancel(self, name: str) -> None:
-        JobFolder.named(self.home, name).cancel_request.touch()
+        JobFolder.named(self.home, name).request_cancel("It was canceled on request.")
 
-    def download(self, name: str, target: Path) -> None:
+    def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
         source = JobFolder.named(self.home, name).path
         if target.resolve().is_relative_to(source):
             raise refusal(str(target), "This is inside the job's own folder. Choose another.")
 
-        def bookkeeping(parent: str, names: list[str]) -> list[str]:
-            return [name for name in names if name.startswith(".") and Path(parent) == source]
+        def left_out(parent: str, names: list[str]) -> list[str]:
+            unwanted = (".",) if named_outputs else (".", NAMED_OUTPUTS)
+            return [name for name in names if name.startswith(unwanted) and Path(parent) == source]
 
-        shutil.copytree(source, target, symlinks=True, ignore=bookkeeping, dirs_exist_ok=True)
-
-
-def _located(run: Run, folder: JobFolder) -> Run:
-    return run.model_copy(update={"dir": str(folder.path)})
+        shutil.copytree(source, target, symlinks=True, ignore=left_out, dirs_exist_ok=True)
 
 
 @functools.cache  # asked many times a second while a log is followed
 def _log_file(folder: JobFolder, rank: int) -> Path:
-    job = folder.plan().job
+    job = folder.single_plan().job
     ranks = len(tasks_of(job))
     if not 0 <= rank < ranks:
         raise refusal("--rank", f"{folder.name} has no rank {rank}. Use 0 to {ranks - 1}.")

@@ -1,6 +1,7 @@
 """What this machine can't run, and where it runs a job differently from Azure."""
 
-from collections.abc import Callable, Container
+import importlib.util
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from jobs import settings
@@ -11,7 +12,11 @@ from jobs.local.tasks import distribution_of, parameter_servers, workers
 from jobs.local.variables import DISTRIBUTIONS
 from jobs.plan.command import pasted_text
 from jobs.plan.counts import world_size
+from jobs.plan.planner import Draft
 from jobs.spec.job import Job, Part, is_remote
+from jobs.spec.passed import PassedJob
+from jobs.spec.pipeline import sources_of
+from jobs.spec.sweep import SweepJob
 
 Env = Literal["host", "conda", "container"]  # what stands in for the job's environment
 Where = Callable[..., str]  # from a key's path to its place
@@ -57,9 +62,16 @@ def _has_room_for_its_servers(job: Job) -> bool:
 
 
 def check_runnable(
-    job: Job, fetchable: Container[str], where: Where, report: Callable[[str, str], None]
+    draft: Draft, fetchable: Collection[str], report: Callable[[str, str], None]
 ) -> None:
     """These jobs are right for Azure, so a dry run reports them and goes on."""
+    job, where = draft.job, draft.document.where
+    prefix = f"jobs.{draft.step}." if draft.step else ""
+    if isinstance(job, PassedJob):
+        report(where(), f"This is {job.what}, which only Azure can run. Submit it with --stack.")
+        return
+    if isinstance(job, SweepJob):
+        _check_samplable(job, where, report)
     if job.distribution and job.distribution.type not in DISTRIBUTIONS:
         report(
             where("distribution", "type"),
@@ -69,17 +81,34 @@ def check_runnable(
     if job.code and is_remote(job.code):
         report(where("code"), "The code isn't on this machine. Name a copy with --set code=FOLDER.")
     for name, data in job.data_inputs.items():
-        if is_remote(data.path) and pasted_text(data) is None and name not in fetchable:
+        if (
+            is_remote(data.path)
+            and pasted_text(data) is None
+            and name not in (*fetchable, *sources_of(job))
+        ):
+            what = "FILE" if data.type == "uri_file" else "FOLDER"
             report(
                 where("inputs", name, "path"),
                 f"Input '{name}' isn't on this machine. Name a local copy with "
-                f"--set inputs.{name}.path={'FILE' if data.type == 'uri_file' else 'FOLDER'}.",
+                f"--set {prefix}inputs.{name}.path={what}.",
             )
+
+
+def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str], None]) -> None:
+    for name, expression in sweep.search_space.items():
+        if not all(isinstance(value, str) for value in expression.values):
+            report(
+                where("search_space", name),
+                f"'{name}' is a choice of nested spaces, which only Azure samples. Submit it with "
+                "--stack, or sweep each branch by itself.",
+            )
+    if sweep.sampling_algorithm.rule == "sobol" and not importlib.util.find_spec("scipy"):
+        report(where("sampling_algorithm", "rule"), "Locally, sobol needs SciPy. Install it.")
 
 
 def check_environment(job: Job, env: Env, where: Where, findings: Findings) -> None:
     if env != "container":
-        findings.note(where("environment"), _stand_in_for_the_image(job, env))
+        findings.note_once(where("environment"), _stand_in_for_the_image(job, env))
     elif distribution_of(job) == "mpi":
         findings.refuse(
             where("distribution", "type"),

@@ -7,14 +7,14 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from jobs.local.nodes import COLLECTED, NAMED_OUTPUTS
-from jobs.local.store import JobFolder
+from jobs.local.nodes import COLLECTED
+from jobs.local.store import NAMED_OUTPUTS, JobFolder
 
 
 def collect(folder: JobFolder) -> list[str]:
     """Also removes the working folders. Returns warnings."""
     working = folder.path / "nodes"
-    snapshot = folder.plan().job.code
+    snapshot = folder.single_plan().job.code
     moves = []
     for node in sorted(working.glob("*"), key=lambda path: int(path.name)):
         for name in COLLECTED:

@@ -15,7 +15,7 @@ from ruamel.yaml.error import YAMLError
 
 from jobs.findings import refusal
 from jobs.logs import tail_of
-from jobs.plan.plan import dump_yaml
+from jobs.plan.job_file import dump_yaml
 from jobs.plan.snapshots import version_of
 from jobs.progress import Progress
 from jobs.spec.job import Environment, Job

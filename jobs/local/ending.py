@@ -30,14 +30,14 @@ def finish(
     end_leftovers(record)
     warnings = list(noted)
     try:
-        warnings += collect(folder)
+        warnings += [] if record.run.has_children else collect(folder)
     except OSError as error:
         status = Status.FAILED
         reason = f"Collecting the outputs failed ({error}). They are in {folder.path / 'nodes'}."
     if record.links and Path(record.links).name.startswith(nodes.LINKS_PREFIX):
         shutil.rmtree(record.links, ignore_errors=True)
 
-    metrics: dict[str, float | None] = {}
+    metrics = record.run.metrics
     if record.run.mlflow_run_id:
         try:
             metrics = _close_mlflow_run(folder, record.run.mlflow_run_id, status)
@@ -56,6 +56,20 @@ def finish(
 
 def finish_if_abandoned(folder: JobFolder) -> Run:
     """The run, which is never left as Running once its supervisor is gone."""
+    run, children = _finish_if_abandoned(folder), {}
+    for key, child in run.children.items():
+        own = JobFolder(folder.home / "jobs" / child.name)
+        if child.status is not Status.NOT_STARTED and own.path.is_dir():
+            # A conductor that was killed leaves its record behind those of its children.
+            is_current = child.status.is_final and not child.children
+            child = (
+                child.located(own.path) if is_current else child.updated(finish_if_abandoned(own))
+            )
+        children[key] = child
+    return run.located(folder.path).model_copy(update={"children": children})
+
+
+def _finish_if_abandoned(folder: JobFolder) -> Run:
     run = folder.read().run
     if run.status.is_final:
         return run

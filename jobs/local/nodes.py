@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from jobs.local.store import JobFolder
+from jobs.local.store import NAMED_OUTPUTS, JobFolder
 from jobs.plan.command import pasted_text
 from jobs.spec import expressions
 from jobs.spec.job import Job
 
 COLLECTED = ("outputs", "logs")
-NAMED_OUTPUTS = "named-outputs"
 LINKS_PREFIX = "amlstack-"
 _LONGEST_PARENT = 30  # MPI jobs keep sockets there, whose paths may have only 100 bytes or so
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./-]")
@@ -44,7 +43,7 @@ class Nodes:
     def inherit_outputs(self, earlier: JobFolder) -> None:
         """As copies, so that the earlier job keeps its own."""
         for name, output in self.job.outputs.items():
-            if output.is_mounted and (source := earlier.path / NAMED_OUTPUTS / name).is_dir():
+            if output.is_mounted and (source := earlier.named_output(name)).is_dir():
                 shutil.copytree(source, self._output_folder(name, 0), symlinks=True)
 
     def clear_after_eviction(self, attempt: int) -> None:

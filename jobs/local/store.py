@@ -18,24 +18,38 @@ from jobs import settings
 from jobs.backend import Run, new_job_name
 from jobs.findings import refusal, suggest
 from jobs.local.containers import Container
+from jobs.local.machine import Share
 from jobs.local.mpirun import Mpirun
 from jobs.logs import log_name
-from jobs.plan.plan import Plan
-from jobs.spec.job import Environment, Job
+from jobs.plan.plan import AnyPlan, Plan, from_stored
+from jobs.spec.job import Environment, Job, Labelled
 
 FORMAT_VERSION = 1
+NAMED_OUTPUTS = "named-outputs"
 
 
-class Record(BaseModel):
+class Setup(BaseModel):
+    """What stands in for a job's image on this machine."""
+
+    container: Container | None = None
+    conda: Path | None = None  # the prefix of the environment that it runs in
+    mpirun: Mpirun | None = None
+
+    def to_record(self, plan: Plan) -> dict[str, Any]:
+        """A sweep only hands it on to its trials."""
+        return dict(self) if plan.kind == "command" else {"setups": {"": self}}
+
+
+class Record(Setup):
     """The content of `job.json`."""
 
     format_version: int = FORMAT_VERSION
     run: Run
     job: dict[str, Any]  # the plan's
+    steps: dict[str, Any] = {}  # the plan of each, in a pipeline
+    setups: dict[str, Setup] = {}  # for each step, or for a sweep's trials
     token: str  # in the environment of each of the job's processes
-    container: Container | None = None
-    conda: Path | None = None  # the prefix of the environment that it runs in
-    mpirun: Mpirun | None = None
+    share: Share | None = None  # of this machine, for a step or a trial
     preempt_after: float | None = None  # seconds
     resumes: str | None = None  # the job whose mounted outputs it starts from
     links: str | None = None  # the temporary folder of links without spaces
@@ -62,7 +76,7 @@ class JobFolder:
         return [cls(record.parent) for record in home.glob("jobs/*/job.json")]
 
     @classmethod
-    def create(cls, home: Path, job: Job) -> Self:
+    def create(cls, home: Path, job: Labelled) -> Self:
         """Making the folder claims the name, even against a job started at the same moment."""
         jobs = settings.home_folder(home, "jobs")
         while True:
@@ -99,6 +113,9 @@ class JobFolder:
     def mpirun_log(self) -> Path:
         return self.path / "system_logs" / "mpirun.log"
 
+    def named_output(self, key: str) -> Path:
+        return self.path / NAMED_OUTPUTS / key
+
     def log(self, job: Job, rank: int) -> Path:
         return self.path / log_name(rank, distributed=job.distribution is not None)
 
@@ -120,26 +137,41 @@ class JobFolder:
                 "are beside it; delete the folder when you no longer need them.",
             ) from None
 
-    def plan(self) -> Plan:
+    def plan(self) -> AnyPlan:
         record = self.read()
-        job = Job.model_validate(record.job)
-        # The home may have been moved since, with the project.
-        if version := record.run.versions.code:
-            job = job.replace(code=str(self.home / "snapshots" / version))
-        if isinstance(job.environment, Environment) and isinstance(job.environment.conda_file, str):
-            moved = self.home.joinpath("snapshots", *Path(job.environment.conda_file).parts[-2:])
+        stored = {"job": record.job, "versions": record.run.versions, "steps": record.steps}
+        return from_stored(stored).map(lambda _, part: self._at_home(part))
+
+    def single_plan(self) -> Plan:
+        plan = self.plan()
+        assert isinstance(plan, Plan)
+        return plan
+
+    def _at_home(self, plan: Plan) -> Plan:
+        """The home may have been moved since, with the project."""
+        environment, snapshots = plan.job.environment, self.home / "snapshots"
+        if version := plan.versions.code:
+            plan = plan.with_job(code=str(snapshots / version))
+        if isinstance(environment, Environment) and isinstance(environment.conda_file, str):
+            moved = snapshots.joinpath(*Path(environment.conda_file).parts[-2:])
             if moved.is_file():
-                job = job.replace(environment=job.environment.replace(conda_file=str(moved)))
-        return Plan(job=job, versions=record.run.versions)
+                plan = plan.with_job(environment=environment.replace(conda_file=str(moved)))
+        return plan
+
+    def request_cancel(self, reason: str) -> None:
+        self._replace(self.cancel_request, reason.encode())
 
     def write(self, record: Record) -> None:
-        """Readers see the old record or the new one, never a part."""
+        self._replace(self.path / "job.json", record.model_dump_json(indent=2).encode() + b"\n")
+
+    def _replace(self, target: Path, content: bytes) -> None:
+        """Readers see the old file or the new one, never a part."""
         with tempfile.NamedTemporaryFile(dir=self.path, prefix=".job-", delete=False) as file:
-            file.write(record.model_dump_json(indent=2).encode() + b"\n")
+            file.write(content)
             file.flush()
             os.fchmod(file.fileno(), 0o644)
             os.fsync(file.fileno())
-        Path(file.name).replace(self.path / "job.json")
+        Path(file.name).replace(target)
 
     def update(self, **changes: Any) -> Record:
         """Change the run's fields. Only the holder of the lock may."""

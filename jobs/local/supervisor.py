@@ -1,44 +1,24 @@
-"""Runs one job from start to end: `python -m jobs.local.supervisor FOLDER [--attached]`.
-
-It inherits the job's lock. When attached, the end of standard input means that the launcher died.
-"""
+"""Runs one job from start to end: `python -m jobs.local.supervisor FOLDER [--attached]`."""
 
 import math
-import select
 import signal
-import sys
 import time
-import traceback
-from pathlib import Path
-from typing import NamedTuple
 
 from jobs.backend import Failure, Status
-from jobs.local.ending import end_leftovers, finish
+from jobs.local.ending import end_leftovers
 from jobs.local.launching import launched
+from jobs.local.lifetime import POLL_SECONDS, Cancellation, Outcome, run_to_its_end
 from jobs.local.nodes import Nodes, make_links_folder
 from jobs.local.processes import GRACE_SECONDS, TOKEN_VARIABLE
 from jobs.local.ranks import Rank, Ranks
 from jobs.local.store import JobFolder, now
 
-_POLL_SECONDS = 0.1
-
-
-class Outcome(NamedTuple):
-    status: Status
-    reason: str | None = None
-    failure: Failure | None = None
-    warnings: tuple[str, ...] = ()
-
 
 class Supervisor:
-    def __init__(self, folder: JobFolder, *, attached: bool) -> None:
-        self._folder = folder
-        self._attached = attached
-        self._plan = folder.plan()
+    def __init__(self, folder: JobFolder, cancellation: Cancellation) -> None:
+        self._folder, self._cancellation = folder, cancellation
+        self._plan = folder.single_plan()
         self._job = self._plan.job
-        self._signal: str | None = None
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._note_signal)
 
     def run(self) -> Outcome:
         record = self._folder.read()
@@ -51,7 +31,7 @@ class Supervisor:
             "AZUREML_RUN_ID": self._folder.name,
             TOKEN_VARIABLE: record.token,
         }
-        if reason := self._reason_to_cancel():
+        if reason := self._cancellation.reason():
             return Outcome(Status.CANCELED, reason)
         self._folder.update(started=now())
         self._deadline = time.monotonic() + (self._job.limits.timeout or math.inf)
@@ -76,9 +56,6 @@ class Supervisor:
         with launched(nodes, record, job_variables) as ranks:
             return self._watch(ranks, time.monotonic() + evict_after)
 
-    def _note_signal(self, number: int, _frame: object) -> None:
-        self._signal = signal.Signals(number).name
-
     def _start_mlflow_run(self) -> dict[str, str]:
         from jobs.local.tracking import Tracker
 
@@ -99,7 +76,7 @@ class Supervisor:
     def _watch(self, ranks: Ranks, evict_at: float) -> Outcome | None:
         timeout = self._job.limits.timeout
         while not ranks.all_ended and not ranks.first_failure():
-            if reason := self._reason_to_cancel():
+            if reason := self._cancellation.reason():
                 return Outcome(Status.CANCELED, reason)
             if time.monotonic() > self._deadline:
                 return Outcome(Status.CANCELED, f"It ran past its limits.timeout of {timeout} s.")
@@ -107,23 +84,14 @@ class Supervisor:
                 # The first node, as it is usually the one that writes the checkpoints.
                 ranks.kill(node=0)
                 return None
-            ranks.wait(_POLL_SECONDS)
+            ranks.wait(POLL_SECONDS)
         # If the first to end only lost a peer, give that peer a moment to end as well.
         patience = time.monotonic() + GRACE_SECONDS
         while (failed := ranks.first_failure()) and failed.lost_a_peer:
             if ranks.all_ended or time.monotonic() > patience:
                 break
-            ranks.wait(_POLL_SECONDS)
+            ranks.wait(POLL_SECONDS)
         return self._failure_of(failed) if failed else Outcome(Status.COMPLETED)
-
-    def _reason_to_cancel(self) -> str | None:
-        if self._folder.cancel_request.exists():
-            return "It was canceled on request."
-        if self._signal:
-            return f"Its supervisor got {self._signal}."
-        if self._attached and select.select([sys.stdin], [], [], 0)[0]:
-            return "The command that started it was killed. With --detach, a job outlives that."
-        return None
 
     def _failure_of(self, rank: Rank) -> Outcome:
         assert rank.exit
@@ -143,18 +111,5 @@ class Supervisor:
         return Outcome(Status.FAILED, f"{who}, with {how}.", failure)
 
 
-def main() -> None:
-    folder = JobFolder(Path(sys.argv[1]))
-    try:
-        outcome = Supervisor(folder, attached="--attached" in sys.argv[2:]).run()
-    except Exception as error:  # a full disk, say: the record must still get its end
-        traceback.print_exc()
-        summary = str(error).partition("\n")[0].rstrip(".")
-        outcome = Outcome(
-            Status.FAILED, f"It couldn't run: {summary}. See {folder.supervisor_log}."
-        )
-    finish(folder, *outcome)
-
-
 if __name__ == "__main__":
-    main()
+    run_to_its_end(lambda folder, cancellation: Supervisor(folder, cancellation).run())

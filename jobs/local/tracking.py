@@ -72,6 +72,12 @@ class Tracker:
     def metrics(self, run_id: str) -> dict[str, float | None]:
         return finite_metrics(self._client.get_run(run_id).data.metrics)
 
+    def history(self, run_id: str, metric: str) -> list[float]:
+        reports = self._client.get_metric_history(run_id, metric)
+        return [
+            each.value for each in sorted(reports, key=lambda each: (each.step, each.timestamp))
+        ]
+
     def artifacts(self, run_id: str) -> Path:
         return Path(unquote(urlparse(str(self._client.get_run(run_id).info.artifact_uri)).path))
 

@@ -12,9 +12,12 @@ from jobs.plan.slips import check_slips
 from jobs.spec import expressions
 from jobs.spec.document import NULLS, Document
 from jobs.spec.job import DataInput, Job, is_remote
+from jobs.spec.pipeline import Source
+from jobs.spec.sweep import SweepJob
 
 _SHELL_SYNTAX = re.compile(r"[^\w @%+=:,./^\-\u00a0-\U0010ffff]")
 _WILDCARD = re.compile(r"[*?\[(\\]")
+_ESCAPES_QUOTES = {Quoting.SINGLE: re.compile(r"['\\]"), Quoting.DOUBLE: re.compile(r'["$`\\\n]')}
 _UNSAFE_PLACES = {
     Quoting.SINGLE: "is in single quotes or escaped. Put it in double quotes",
     Quoting.EVALUATED: "is read as code there, as by `sh -c` or `eval`. Run the program directly",
@@ -32,6 +35,8 @@ def secure_command(job: Job, document: Document, findings: Findings) -> Job:
 
     def fill(slot: expressions.Slot) -> str:
         quoting = next(quotings)
+        if isinstance(job, SweepJob) and slot.section == "inputs" and slot.name in job.search_space:
+            _check_choices(slot.name, quoting, document, findings)
         text = pasted_text(inputs.get(slot.name)) if slot.section == "inputs" else None
         if text is None or _is_safe_to_paste(text, quoting):
             return str(slot)
@@ -54,8 +59,21 @@ def secure_command(job: Job, document: Document, findings: Findings) -> Job:
 def pasted_text(value: DataInput | str | None) -> str | None:
     """What Azure pastes for an input, unless that is a path of its own making."""
     if isinstance(value, DataInput):
-        return value.path if value.mode == "direct" and is_remote(value.path) else None
+        is_uri = is_remote(value.path) and not Source.parse(value.path)
+        return value.path if value.mode == "direct" and is_uri else None
     return value
+
+
+def _check_choices(name: str, quoting: Quoting, document: Document, findings: Findings) -> None:
+    """Azure pastes each draw itself, so none can travel in a variable."""
+    for at, text in document.texts("search_space", name, "values"):
+        escapes = _ESCAPES_QUOTES.get(quoting)
+        if escapes.search(text) if escapes else not _is_safe_to_paste(text, quoting):
+            findings.refuse(
+                document.where(*at),
+                f"This value of '{name}' would be read as shell code. Put its slot in single "
+                "quotes, or pass a plain name for it.",
+            )
 
 
 def _is_safe_to_paste(text: str, quoting: Quoting) -> bool:

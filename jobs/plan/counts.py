@@ -5,6 +5,7 @@ A job that starts a launcher on each node tells it the size of the job through t
 """
 
 from jobs.findings import Findings, refusal
+from jobs.plan.plan import AnyPlan, Plan
 from jobs.spec.job import Job
 from jobs.spec.load import LoadedJob
 
@@ -52,12 +53,20 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     return job.replace(inputs=inputs | {PROCESSES: str(processes)})
 
 
-def on_nodes(job: Job, nodes: int | None) -> Job:
-    """A planned job on another number of nodes, with as many processes on each."""
+def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:
+    """With its distributed parts on another number of nodes, and as many processes on each."""
     if nodes is None:
-        return job
-    if nodes < 1 or (nodes > 1 and job.distribution is None):
+        return plan
+    if nodes < 1 or (nodes > 1 and not any(part.job.distribution for part in plan.parts.values())):
         raise refusal("--nodes", "Give 1 or more, and more only for a job with a distribution.")
+    return plan.map(
+        lambda _, part: (
+            Plan(_resized(part.job, nodes), part.versions) if part.job.distribution else part
+        )
+    )
+
+
+def _resized(job: Job, nodes: int) -> Job:
     counts = {MACHINES: nodes, PROCESSES: nodes * (world_size(job) // job.nodes)}
     declared = [name for name in counts if _count(job, MACHINES) and _count(job, name)]
     distribution = job.distribution

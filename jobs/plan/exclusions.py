@@ -6,7 +6,7 @@ from pathlib import Path
 _CLUTTER = (".git", ".amlstack", "__pycache__", ".DS_Store")
 _SECRET_NAME = re.compile(
     r"\.env(\..+)?|.+\.env|\.envrc|\.netrc|\.git-credentials|\.ssh|\.azure"
-    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk)",
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk)|credentials.*\.ya?ml",
     re.IGNORECASE,
 )
 # The header and then a body, so that code which only names the header is not taken for a key.

@@ -1,7 +1,6 @@
 """A requirements file layered on a job's image, as a build context of its own."""
 
 import contextlib
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +10,6 @@ from jobs.plan.tree import Tree
 from jobs.spec.job import Build, Environment, Job, is_remote
 from jobs.spec.text import decode
 
-_MAX_BYTES = 256 * 1024
 _FILE = "amlstack-requirements.txt"
 # Holding torch to what the image has turns a silent swap of its CUDA build into an error.
 _LAYER = f"""
@@ -20,13 +18,9 @@ RUN python -m pip list --format=freeze | sed -nE '/^torch(vision)?==/Ip' > /tmp/
     && PIP_BREAK_SYSTEM_PACKAGES=1 python -m pip install --no-cache-dir \\
         --constraint /tmp/keep.txt --requirement /tmp/{_FILE}
 """
-_LOCAL_REFERENCE = re.compile(
-    r"\s*(-[rc]|--(requirement|constraint)\b|(-e\s*|--editable[ =])?[./])|.*file:"
-)
-_LOGIN = re.compile(r"://(?!git@)[^/\s]+@")
 
 
-def read_requirements(file: Path, job: Job, findings: Findings) -> str | None:
+def can_layer(job: Job, findings: Findings) -> bool:
     environment = job.environment
     if (
         isinstance(environment, str)
@@ -38,22 +32,8 @@ def read_requirements(file: Path, job: Job, findings: Findings) -> str | None:
             "It layers only on an image or a local build context. Add the packages to the job's "
             "environment, or start its command with `pip install`.",
         )
-        return None
-    if not file.is_file() or file.stat().st_size > _MAX_BYTES:
-        findings.refuse("--requirements", f"{file} is no file of up to 256 KiB. Check the path.")
-        return None
-    lines = decode(file.read_bytes(), errors="replace").rstrip().split("\n")
-    for number, line in enumerate(lines, start=1):
-        if _LOGIN.search(line):
-            findings.refuse(
-                f"{file}:{number}", "This URL's login would be in the image. Remove it."
-            )
-        elif _LOCAL_REFERENCE.match(line.partition("#")[0]):
-            findings.refuse(
-                f"{file}:{number}",
-                "The image's build can't see other files. List the packages here.",
-            )
-    return "\n".join(lines) + "\n"
+        return False
+    return True
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The local files that a job's code and environment are made from."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,37 +25,65 @@ class Sources:
     requirements: str | None = None  # to layer on the image
 
 
-def find_sources(loaded: LoadedJob, findings: Findings) -> Sources:
-    job, document = loaded.job, loaded.document
-    runtime = package_files(Path(amlstack_runtime.__file__).parent)
-    environment = None
-    if isinstance(job.environment, Environment):
-        build = job.environment.build
-        if path := _existing(build.path if build else job.environment.conda_file):
-            environment = select_files(path, document.where("environment"), findings)
+class SourceFinder:
+    """Steps often share a folder, which is then walked once."""
 
-    if loaded.builtin and job.code is None:
-        return Sources(package_files(Path(training.__file__).parent) | runtime, None, environment)
-    root = _existing(job.code)
-    if job.code and root is None:
-        return Sources(None, None, environment)
-    code = select_files(root, document.where("code"), findings) if root else {}
-    if root and not code and not findings.refused:
-        findings.warn(document.where("code"), f"{root} has no files that aren't ignored.")
-    for folder in sorted(
-        {name.partition("/")[0] for name in code if "/" in name} & {"logs", "outputs"}
-    ):
-        findings.warn(
-            document.where("code"),
-            f"The code has a folder {folder}/, whose files Azure would count among the job's "
-            "results. Add it to the ignore file.",
-        )
-    if findings.refused or f"{RUNTIME}/__init__.py" in code:
-        return Sources(code, root, environment)
-    users = [name for name, file in code.items() if _mentions_runtime(name, file)]
-    if users or RUNTIME in job.command:
-        return Sources(code | runtime, root, environment, any("/" in name for name in users))
-    return Sources(code if root else None, root, environment)
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._trees: dict[Path, Tree] = {}
+        self._mentions_runtime = functools.cache(_mentions_runtime)
+        self._runtime = package_files(Path(amlstack_runtime.__file__).parent)
+
+    def find(self, loaded: LoadedJob) -> Sources:
+        job, where = loaded.job, loaded.document.where
+        environment = None
+        if isinstance(job.environment, Environment):
+            build = job.environment.build
+            if path := _existing(build.path if build else job.environment.conda_file):
+                environment = self._files(path, where("environment"))
+
+        if loaded.builtin and job.code is None:
+            ours = package_files(Path(training.__file__).parent) | self._runtime
+            return Sources(ours, None, environment)
+        root = _existing(job.code)
+        if job.code and root is None:
+            return Sources(None, None, environment)
+        code = self._code(root, where("code")) if root else {}
+        for path in filter(None, map(_existing, job.additional_includes)):
+            code = code | self._included(path, code, where("additional_includes"))
+        if self._findings.refused or f"{RUNTIME}/__init__.py" in code:
+            return Sources(code, root, environment)
+        users = [name for name, file in code.items() if self._mentions_runtime(file)]
+        if users or RUNTIME in job.command:
+            return Sources(code | self._runtime, root, environment, any("/" in n for n in users))
+        return Sources(code if root or code else None, root, environment)
+
+    def _files(self, root: Path, where: str) -> Tree:
+        if root not in self._trees:
+            self._trees[root] = select_files(root, where, self._findings)
+        return self._trees[root]
+
+    def _code(self, root: Path, where: str) -> Tree:
+        if root in self._trees:
+            return self._trees[root]
+        code = self._files(root, where)
+        if not code and not self._findings.refused:
+            self._findings.warn(where, f"{root} has no files that aren't ignored.")
+        folders = {name.partition("/")[0] for name in code if "/" in name}
+        for folder in sorted(folders & {"logs", "outputs"}):
+            self._findings.warn(
+                where,
+                f"The code has a folder {folder}/, whose files Azure would count among the job's "
+                "results. Add it to the ignore file.",
+            )
+        return code
+
+    def _included(self, path: Path, code: Tree, where: str) -> Tree:
+        prefix = f"{path.name}/" if path.is_dir() else ""
+        files = {prefix + name: file for name, file in self._files(path, where).items()}
+        if clashes := [name for name, file in files.items() if code.get(name, file) != file]:
+            self._findings.refuse(where, f"The code has a {clashes[0]} already. Rename one.")
+        return files
 
 
 def _existing(path: object) -> Path | None:
@@ -64,5 +93,5 @@ def _existing(path: object) -> Path | None:
     return None
 
 
-def _mentions_runtime(name: str, file: Path) -> bool:
-    return name.endswith(_CODE_SUFFIXES) and RUNTIME.encode() in file.read_bytes()
+def _mentions_runtime(file: Path) -> bool:
+    return file.name.endswith(_CODE_SUFFIXES) and RUNTIME.encode() in file.read_bytes()

@@ -43,7 +43,9 @@ def _check_expressions(job: Job, document: Document, findings: Findings) -> None
         optional = slot not in required and slot.section == "inputs"
         if slot.section not in declared:
             remedy = suggest(slot.section, declared, "A command can use inputs and outputs.")
-            findings.refuse(where, f"{slot} means nothing in a command job. {remedy}")
+            if slot.section == "parent":
+                remedy = "Bind it to one of the step's inputs or outputs, and use that."
+            findings.refuse(where, f"{slot} means nothing in a command. {remedy}")
         elif slot.name not in declared[slot.section]:
             remedy = suggest(slot.name, declared[slot.section], f"Add it under {slot.section}.")
             if not optional:

@@ -1,6 +1,8 @@
 """A job's keys and values before they are typed, and where each came from."""
 
+import copy
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ class Place:
     folder: Path  # what a relative path typed here is relative to
     overridden: bool = False
     line: int | None = None
+    lines: Sequence[str] = field(default=(), compare=False, repr=False)  # of the whole file
 
     @property
     def label(self) -> str:
@@ -29,9 +32,10 @@ class Place:
 
 @dataclass
 class Document:
+    """A step's is put together from several files, and each key keeps its own place."""
+
     data: dict[str, Any]
-    places: dict[KeyPath, Place] = field(default_factory=dict)  # () is the file as a whole
-    lines: list[str] = field(default_factory=list)
+    places: dict[KeyPath, Place] = field(default_factory=dict)  # () is the document as a whole
 
     def place(self, *path: str | int) -> Place:
         """That of the key, or of the nearest parent that is written down."""
@@ -46,8 +50,8 @@ class Document:
         """The line of a piece of a value that runs over several lines."""
         place = self.place(*path)
         pattern = re.compile(re.escape(piece) + (r"\b" if piece[-1].isalnum() else ""))
-        for index in range((place.line or len(self.lines) + 1) - 1, len(self.lines)):
-            if pattern.search(self.lines[index]):
+        for index in range((place.line or len(place.lines) + 1) - 1, len(place.lines)):
+            if pattern.search(place.lines[index]):
                 return f"{place.source}:{index + 1}"
         return place.label
 
@@ -59,6 +63,20 @@ class Document:
             except (LookupError, TypeError):
                 return None
         return value
+
+    def names(self, *path: str | int) -> list[str]:
+        """The keys of a mapping, and none for anything else."""
+        value = self.get(*path)
+        return list(value) if isinstance(value, dict) else []
+
+    def texts(self, *path: str | int) -> Iterator[tuple[KeyPath, str]]:
+        """Each piece of text at or below a key."""
+        value = self.get(*path)
+        if isinstance(value, str):
+            yield path, value
+        elif isinstance(value, dict | list):
+            for key in list(value) if isinstance(value, dict) else range(len(value)):
+                yield from self.texts(*path, key)
 
     def put(self, path: KeyPath, value: Any, place: Place) -> None:
         """Set a key, making mappings on the way where there are none."""
@@ -73,13 +91,32 @@ class Document:
         self.places = {at: old for at, old in self.places.items() if at[: len(path)] != path}
         self.places[path] = place
 
+    def graft(self, path: KeyPath, source: "Document", at: KeyPath = ()) -> None:
+        """Set a key to a copy of one of another document's, with its places."""
+        value, places = copy.deepcopy(source.get(*at)), source._places_below(at)
+        self.put(path, value, places[()])
+        self.places |= {(*path, *below): place for below, place in places.items()}
+
+    def below(self, *path: str | int) -> "Document":
+        """A copy of a mapping, as a document of its own."""
+        value = self.get(*path)
+        data = copy.deepcopy(value) if isinstance(value, dict) else {}
+        return Document(data, self._places_below(path))
+
     def rename(self, parent: KeyPath, old: str, new: str) -> None:
         mapping = self.get(*parent)
         mapping[new] = mapping.pop(old)
-        depth = len(parent) + 1
-        for at, place in list(self.places.items()):
-            if at[:depth] == (*parent, old):
-                self.places[(*parent, new, *at[depth:])] = place
+        moved = self._places_below((*parent, old))
+        self.places |= {(*parent, new, *below): place for below, place in moved.items()}
+
+    def _places_below(self, path: KeyPath) -> dict[KeyPath, Place]:
+        places: dict[KeyPath, Place] = {(): self.place(*path)}
+        value = self.get(*path)
+        if isinstance(value, dict | list):
+            for key in value if isinstance(value, dict) else range(len(value)):
+                inner = self._places_below((*path, key))
+                places |= {(key, *below): place for below, place in inner.items()}
+        return places
 
 
 def dotted(path: KeyPath) -> str:

@@ -17,6 +17,8 @@ from pydantic import (
 
 # Azure's limits on a run.
 MAX_TAGS = 50
+BINDING_START = "${{parent."
+UNBOUND = "${{parent.unbound}}"  # stands for a refused binding, so that it is reported once
 _REMOTE = re.compile(r"(azureml|runs|models):|[a-z][a-z0-9+]+://|git\+", re.IGNORECASE)
 _DISTRIBUTION_KEYS = {
     "pytorch": {"process_count_per_instance"},
@@ -26,8 +28,9 @@ _DISTRIBUTION_KEYS = {
 
 
 def is_remote(path: str) -> bool:
-    """Whether a path names something in Azure or on the web, rather than on this machine."""
-    return bool(_REMOTE.match(path)) and not path.lower().startswith("file:")
+    """Whether a path names something in Azure, on the web or of another step, not a local file."""
+    is_uri = bool(_REMOTE.match(path)) and not path.lower().startswith("file:")
+    return is_uri or path.startswith(BINDING_START)
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -179,11 +182,15 @@ EnvironmentOrName = Annotated[
 ]
 
 
-class Job(Part):
+class Labelled(Part):
     name: Name | None = None
     display_name: Annotated[str, Field(max_length=256)] | None = None
     experiment_name: Name | None = None
     description: Annotated[str, Field(max_length=5000)] | None = None
+    tags: Annotated[Tags, Field(max_length=MAX_TAGS)] = {}
+
+
+class Job(Labelled):
     command: Annotated[str, _matching(r"(?s).*\S.*", "a shell command")]
     code: PathText | None = None
     environment: EnvironmentOrName
@@ -196,7 +203,7 @@ class Job(Part):
     distribution: Distribution | None = None
     resources: Resources = Resources()
     limits: Limits = Limits()
-    tags: Annotated[Tags, Field(max_length=MAX_TAGS)] = {}
+    additional_includes: list[PathText] = []  # a component's; they become part of the code
 
     @property
     def data_inputs(self) -> dict[str, DataInput]:

@@ -15,6 +15,7 @@ TABLE_FILE = Path(__file__).with_suffix(".json")
 
 # The forms that a value may take: fixed `keys`, a mapping of `values`, a list of `items`, `text`,
 # a `typed` number or boolean, or `any`. A `read_only` key is one that only the service writes.
+# A step or a component is checked `later`, as a document of its own.
 Shape = dict[str, Any]
 _FORMS = {"keys": "a mapping", "values": "a mapping", "items": "a list"}
 _FORMS |= {"text": "a single value", "typed": "a single value"}
@@ -27,16 +28,17 @@ def _table() -> dict[str, Shape]:
     return table
 
 
-def shape_at(path: KeyPath) -> Shape | None:
-    shape: Shape | None = _table()["command"]
+def takes_collection(path: KeyPath) -> bool:
+    """Whether this key of some kind of job may be a mapping or a list."""
+    shapes = list(_table().values())
     for key in path:
-        shape = shape and _child(shape, key)
-    return shape
+        shapes = [child for shape in shapes if (child := _child(shape, key))]
+    return any(shape.keys() & {"keys", "values", "items", "later"} for shape in shapes)
 
 
-def conform(document: Document, findings: Findings) -> None:
+def conform(document: Document, findings: Findings, kind: str) -> None:
     """Report unknown keys and wrong forms, and leave a document that has neither."""
-    _conform(document, (), _table()["command"], findings)
+    _Conformer(document, _table()[kind], findings).conform((), _table()[kind])
 
 
 def _child(shape: Shape, key: str | int) -> Shape | None:
@@ -50,43 +52,81 @@ def _child(shape: Shape, key: str | int) -> Shape | None:
     return child
 
 
-def _conform(document: Document, path: KeyPath, shape: Shape, findings: Findings) -> Any:
-    value = document.get(*path)
-    # The job's own program gets these, so they stay as typed whatever they look like.
-    verbatim = len(path) == 2 and path[0] in ("inputs", "environment_variables")
-    if value is None or (isinstance(value, Unquoted) and value in NULLS and not verbatim):
-        return None
-    form = _FORMS[{"dict": "keys", "list": "items"}.get(type(value).__name__, "text")]
-    allowed = sorted({_FORMS[name] for name in shape if name in _FORMS})
-    if form not in allowed and "any" not in shape:
-        remedy = "Quote it if it is text."
-        if "values" in shape:
-            remedy = "Write a `name: value` line for each entry."
-        elif "keys" in shape and "text" not in shape:
-            remedy = f"Its keys are {', '.join(_writable(shape))}."
-        findings.refuse(
-            document.where(*path),
-            f"{dotted(path)} is {form}, but must be {' or '.join(allowed)}. {remedy}",
-        )
-        return STAND_INS.get(dotted(path))
-    if isinstance(value, list):
-        for index in range(len(value)):
-            value[index] = _conform(document, (*path, index), _child(shape, index) or {}, findings)
-    elif isinstance(value, dict):
-        for key in [key for key in value if _child(shape, key) is None]:
-            _mend_unknown(document, path, key, shape, findings)
-        for key in list(value):
-            child = _child(shape, key) or {}
-            if child.keys() == {"read_only"}:  # as in the output of `az ml job show`
-                del value[key]
-            else:
-                value[key] = _conform(document, (*path, key), child, findings)
-    elif isinstance(value, str):
-        return str(value) if verbatim or "text" in shape else _as_typed(value)
-    return value
+class _Conformer:
+    def __init__(self, document: Document, top: Shape, findings: Findings) -> None:
+        self._document, self._top, self._findings = document, top, findings
+
+    def conform(self, path: KeyPath, shape: Shape) -> Any:
+        document = self._document
+        value = document.get(*path)
+        # The job's own program gets these, so they stay as typed whatever they look like.
+        verbatim = len(path) == 2 and path[0] in ("inputs", "environment_variables")
+        if value is None or (isinstance(value, Unquoted) and value in NULLS and not verbatim):
+            return None
+        if "later" in shape:
+            return value
+        form = _FORMS[{"dict": "keys", "list": "items"}.get(type(value).__name__, "text")]
+        allowed = sorted({_FORMS[name] for name in shape if name in _FORMS})
+        if form not in allowed and "any" not in shape:
+            remedy = "Quote it if it is text."
+            if "values" in shape:
+                remedy = "Write a `name: value` line for each entry."
+            elif "keys" in shape and "text" not in shape:
+                remedy = f"Its keys are {', '.join(_writable(shape))}."
+            self._findings.refuse(
+                document.where(*path),
+                f"{dotted(path)} is {form}, but must be {' or '.join(allowed)}. {remedy}",
+            )
+            return STAND_INS.get(dotted(path))
+        if isinstance(value, list):
+            for index in range(len(value)):
+                value[index] = self.conform((*path, index), _child(shape, index) or {})
+        elif isinstance(value, dict):
+            for key in [key for key in value if _child(shape, key) is None]:
+                self._mend_unknown(path, key, shape)
+            for key in list(value):
+                child = _child(shape, key) or {"any": True}
+                if child.keys() == {"read_only"}:  # as in the output of `az ml job show`
+                    del value[key]
+                else:
+                    value[key] = self.conform((*path, key), child)
+        elif isinstance(value, str):
+            return value if verbatim else str(value) if "text" in shape else as_typed(value)
+        return value
+
+    def _mend_unknown(self, path: KeyPath, key: str, shape: Shape) -> None:
+        """Report the key, then rename or drop it, so that one slip makes one finding."""
+        document = self._document
+        mapping, where = document.get(*path), document.where(*path, key)
+        homes = list(_homes(key, self._top)) if len(path) <= 1 else []
+        match = None if len(homes) == 1 else nearest(key, _writable(shape))
+        if not path and isinstance(inputs := document.get("inputs"), dict) and key in inputs:
+            match, remedy = None, f"Did you mean 'inputs.{key}'?"
+        elif match:
+            remedy = f"Did you mean '{match}'?"
+        elif len(homes) == 1:
+            parent = f"under {dotted(homes[0][:-1])}" if homes[0][:-1] else "at the top level"
+            remedy = f"It belongs {parent}."
+        elif key == "is_deterministic":
+            remedy = "Only a component has it. Put the command under `component:`, with this key."
+        elif path[:1] == ("inputs",) and key in _COMPONENT_KEYS:
+            remedy = (
+                "Only components have it. In a job, give the value, or omit it and use $[[...]]."
+            )
+        else:
+            remedy = f"The keys here are {', '.join(_writable(shape))}."
+        message = f"Unknown key '{dotted((*path, key))}'. {remedy}"
+        if path == ("settings",):  # Azure has undocumented ones, and passes over the rest
+            self._findings.warn(where, message)
+            return
+        self._findings.refuse(where, message)
+        if match and match not in mapping:
+            document.rename(path, key, match)
+        else:
+            del mapping[key]
 
 
-def _as_typed(text: str) -> str | int | float | bool:
+def as_typed(text: str) -> str | int | float | bool:
     """A number or a boolean, where the text comes back unchanged when that is written out."""
     if isinstance(text, Unquoted):
         if text.lower() in ("true", "false"):
@@ -110,28 +150,3 @@ def _homes(key: str, shape: Shape, path: KeyPath = ()) -> Iterator[KeyPath]:
         yield (*path, key)
     for name, child in shape.get("keys", {}).items():
         yield from _homes(key, child, (*path, name))
-
-
-def _mend_unknown(
-    document: Document, path: KeyPath, key: str, shape: Shape, findings: Findings
-) -> None:
-    """Report the key, then rename or drop it, so that one slip makes one finding."""
-    mapping, where = document.get(*path), document.where(*path, key)
-    homes = list(_homes(key, _table()["command"])) if len(path) <= 1 else []
-    match = None if len(homes) == 1 else nearest(key, _writable(shape))
-    if not path and isinstance(inputs := document.get("inputs"), dict) and key in inputs:
-        match, remedy = None, f"Did you mean 'inputs.{key}'?"
-    elif match:
-        remedy = f"Did you mean '{match}'?"
-    elif len(homes) == 1:
-        parent = f"under {dotted(homes[0][:-1])}" if homes[0][:-1] else "at the top level"
-        remedy = f"It belongs {parent}."
-    elif path[:1] == ("inputs",) and key in _COMPONENT_KEYS:
-        remedy = "Only components have it. In a job, give the value, or omit it and use $[[...]]."
-    else:
-        remedy = f"The keys here are {', '.join(_writable(shape))}."
-    findings.refuse(where, f"Unknown key '{dotted((*path, key))}'. {remedy}")
-    if match and match not in mapping:
-        document.rename(path, key, match)
-    else:
-        del mapping[key]

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jobs.findings import Findings, RefusedError, refusal
+from jobs.findings import Findings, RefusedError, refusal, suggest
 from jobs.spec.document import NULLS, Document, KeyPath, Place, Unquoted, dotted
-from jobs.spec.known_keys import shape_at
+from jobs.spec.known_keys import takes_collection
 from jobs.spec.yaml_reader import MAX_DEPTH, read_value
 
 # The names in these may have dots of their own.
-_FREE_FORM = ("environment_variables", "properties", "tags")
+_FREE_FORM = re.compile(
+    r"((?:jobs\.\w+\.)?(?:trial\.)?(?:environment_variables|properties|tags))\.(.+)"
+)
 _SEGMENT = re.compile(r"([^.\[\]]+)((?:\[\d{1,6}\])*)")
 
 
@@ -19,9 +21,8 @@ def parse_override(pair: str) -> tuple[KeyPath, str]:
     key, equals, text = pair.partition("=")
     if not equals:
         raise refusal("--set", f"'{pair}' has no value. Write KEY=VALUE, as in inputs.epochs=3.")
-    section, _, rest = key.strip().partition(".")
-    if section in _FREE_FORM and rest:
-        return (section, rest), text
+    if free_form := _FREE_FORM.fullmatch(key.strip()):
+        return (*free_form[1].split("."), free_form[2]), text
     path: list[str | int] = []
     for segment in key.strip().split("."):
         if not (match := _SEGMENT.fullmatch(segment)):
@@ -50,18 +51,24 @@ def _apply(document: Document, path: KeyPath, text: str, findings: Findings) -> 
         parent = document.get(*path[:depth])
         if isinstance(key, int) and not (isinstance(parent, list) and key < len(parent)):
             raise refusal(label, f"{dotted(path[:depth])} has no item {key}. Set the whole list.")
-    if path[0] == "inputs" and len(path) == 2 and document.get(*path, "path") and text not in NULLS:
+    if path[0] == "jobs" and len(path) > 2 and path[1] not in (steps := document.names("jobs")):
+        remedy = suggest(str(path[1]), steps, f"It has: {', '.join(steps) or 'none'}.")
+        raise refusal(label, f"The pipeline has no step '{path[1]}'. {remedy}")
+    if _is_input(path) and document.get(*path, "path") and text not in NULLS:
         path = (*path, "path")  # as a literal, the data would never be mounted
     document.put(path, _value(path, text, label, findings), Place(label, Path.cwd(), True))
 
 
 def _value(path: KeyPath, text: str, label: str, findings: Findings) -> Any:
-    shape = shape_at(path) or {}
-    is_literal = path[0] == "inputs" and len(path) == 2
-    if (
-        text.startswith(("{", "["))
-        and shape.keys() & {"keys", "values", "items"}
-        and not is_literal
-    ):
+    if text.startswith(("{", "[")) and takes_collection(_in_job(path)) and not _is_input(path):
         return read_value(text, label, findings)
     return Unquoted(text)
+
+
+def _in_job(path: KeyPath) -> KeyPath:
+    """The same key of a job that is no step."""
+    return path[2:] if path[0] == "jobs" and len(path) > 2 else path
+
+
+def _is_input(path: KeyPath) -> bool:
+    return _in_job(path)[:-1] == ("inputs",)

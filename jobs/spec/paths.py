@@ -69,4 +69,10 @@ def resolve_paths(job: Job, document: Document, findings: Findings) -> Job:
         environment = environment.replace(conda_file=conda_file)
 
     code = job.code and resolve(("code",), job.code, None)
-    return job.replace(code=code, environment=environment, inputs=inputs)
+    includes = [
+        resolve(("additional_includes", index), path, None)
+        for index, path in enumerate(job.additional_includes)
+    ]
+    return job.replace(
+        code=code, environment=environment, inputs=inputs, additional_includes=includes
+    )

@@ -2,34 +2,45 @@
 
 import copy
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from jobs.findings import Findings, suggest
 from jobs.spec.document import Document, KeyPath, dotted
-from jobs.spec.job import Job
+from jobs.spec.job import Part
+
+P = TypeVar("P", bound=Part)
 
 # What stands in for a broken key, so that the checks which need a whole job can go on.
 STAND_INS: dict[str, Any] = {
     "command": "true",
     "environment": {"image": "none"},
     "distribution": {"type": "pytorch"},
+    "sampling_algorithm": "random",
+    "search_space": {"none": {"type": "choice", "values": ["0"]}},
+    "objective": {"goal": "minimize", "primary_metric": "none"},
+    "limits": {"max_total_trials": 1},
 }
 _EXAMPLES = {
     "command": "command: python train.py",
     "environment": "environment: {image: python:3.11}",
     "path": "path: ./data",
-    "type": "type: pytorch",
+    "distribution": "distribution: {type: pytorch}",
+    "sampling_algorithm": "sampling_algorithm: random",
+    "search_space": "search_space: {lr: {type: uniform, min_value: 0.01, max_value: 0.1}}",
+    "objective": "objective: {goal: minimize, primary_metric: loss}",
+    "early_termination": "early_termination: {type: median_stopping}",
+    "limits": "limits: {max_total_trials: 20}",
 }
 
 
-def validate(document: Document, findings: Findings) -> Job:
+def validate(model: type[P], document: Document, findings: Findings) -> P:
     """The job. If any finding refuses it, it is good only for finding more."""
     data = copy.deepcopy(document.data)
     try:
-        return Job.model_validate(data)
+        return model.model_validate(data)
     except ValidationError as invalid:
         errors = invalid.errors(include_url=False)
     for error in errors:
@@ -37,9 +48,9 @@ def validate(document: Document, findings: Findings) -> Job:
         findings.refuse(document.where(*path), _message(error, path))
         _patch(data, path)
     try:
-        return Job.model_validate(data)
+        return model.model_validate(data)
     except ValidationError:  # one mistake hid another
-        return Job.model_validate(STAND_INS)
+        return model.model_validate(STAND_INS | {"rest": {}})
 
 
 def _path(error: ErrorDetails) -> KeyPath:
@@ -54,7 +65,7 @@ def _patch(data: dict[str, Any], path: KeyPath) -> None:
         data.pop(section, None)
     elif section in ("inputs", "outputs") and re.fullmatch(r"[a-zA-Z_]\w*", str(path[1]), re.ASCII):
         data[section][path[1]] = "0" if section == "inputs" else None
-    elif section in data:
+    elif isinstance(data.get(section), dict):
         data[section].pop(path[1], None)
 
 
@@ -63,7 +74,8 @@ def _message(error: ErrorDetails, path: KeyPath) -> str:
     shown = f"'{value}'" if len(str(value)) <= 60 else f"'{str(value)[:57]}...'"
     match error["type"]:
         case "missing":
-            return f"{key} is missing. Add it, as in `{_EXAMPLES[str(path[-1])]}`."
+            example = _EXAMPLES.get(str(path[-1])) or _EXAMPLES[str(path[0])]
+            return f"{key} is missing. Add it, as in `{example}`."
         case "literal_error":
             choices = re.findall(r"'(\w+)'", context["expected"])
             return f"{key} can't be {shown}. " + suggest(
@@ -71,6 +83,14 @@ def _message(error: ErrorDetails, path: KeyPath) -> str:
             )
         case "greater_than_equal":
             return f"{key} is {value}. Make it {context['ge']} or more."
+        case "greater_than":
+            return f"{key} is {value}. Make it more than {context['gt']:g}."
+        case "less_than_equal":
+            return f"{key} is {value}. Make it {context['le']} or less."
+        case "float_parsing" | "finite_number":
+            return f"{key} is {shown}. Give a number."
+        case "bool_parsing":
+            return f"{key} is {shown}. Give true or false."
         case kind if kind.startswith("int_"):
             unit = " of seconds" if path[-1] == "timeout" else ""
             return f"{key} is {shown}. Give a whole number{unit}."
@@ -78,7 +98,7 @@ def _message(error: ErrorDetails, path: KeyPath) -> str:
             return (
                 f"{key} is longer than the {context['max_length']} that Azure allows. Shorten it."
             )
-        case "string_too_short":
+        case "string_too_short" | "too_short":
             return f"{key} is empty. Give it a value, or remove it."
         case "value_error" if isinstance(value, dict):
             return f"{key}: {context['error']}"

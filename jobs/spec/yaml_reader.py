@@ -56,7 +56,7 @@ def read_document(file: Path, findings: Findings, label: str | None = None) -> D
         raise refusal(
             label, "The file holds no keys. Write `key: value` lines, such as `command:`."
         )
-    return Document(value, reader.places, text.split("\n"))
+    return Document(value, reader.places)
 
 
 def read_value(text: str, label: str, findings: Findings) -> Any:
@@ -70,7 +70,7 @@ class _Reader:
     ) -> None:
         self.places: dict[KeyPath, Place] = {(): Place(label, folder)}
         self._text, self._label, self._folder, self._numbered = text, label, folder, numbered
-        self._findings = findings
+        self._lines, self._findings = text.split("\n"), findings
         self._anchors: dict[str, _Node] = {}
         self._parsed = self._expanded = self._characters = 0
 
@@ -101,11 +101,10 @@ class _Reader:
         if hasattr(error, "position"):  # the reader's, about one character
             line = self._text.count("\n", 0, error.position) + 1
             return self._refusal(line, "This line has a control character. Remove it.")
-        lines = self._text.split("\n")
         line = error.problem_mark.line + 1
         if error.context_mark and "while scanning" in error.context:
             line = error.context_mark.line + 1  # where the unclosed thing began
-        text = lines[min(line, len(lines)) - 1]
+        text = self._lines[min(line, len(self._lines)) - 1]
         if text.lstrip(" ").startswith("\t"):
             return self._refusal(line, "This line is indented with a tab. Use spaces.")
         if text.startswith("```"):
@@ -199,7 +198,8 @@ class _Reader:
         self._expanded += 1
         self._characters += len(node.value) if isinstance(node.value, str) else 0
         self._check_size(node.line, len(path), self._expanded)
-        self.places.setdefault(path, Place(self._label, self._folder, line=node.line))
+        place = Place(self._label, self._folder, line=node.line, lines=self._lines)
+        self.places.setdefault(path, place)
         if isinstance(node.value, dict):
             return {key: self._expand(child, (*path, key)) for key, child in node.value.items()}
         if isinstance(node.value, list):

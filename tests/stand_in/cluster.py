@@ -8,6 +8,8 @@ import threading
 import time
 from pathlib import Path
 
+from tests.stand_in.orchestrator import Orchestrator
+
 
 class Cluster:
     def __init__(self, service, folder, python_folder=None, database=None):
@@ -16,8 +18,9 @@ class Cluster:
             filter(None, [python_folder and str(python_folder), os.defpath])
         )
         self._database = database
+        runners = {"Command": self.run, **Orchestrator(service, self.run).runners}
         service.on_job = lambda job: threading.Thread(
-            target=self._run, args=(job,), daemon=True
+            target=runners[job["properties"]["jobType"]], args=(job,), daemon=True
         ).start()
 
     def _fetch(self, uri, target):
@@ -32,7 +35,7 @@ class Cluster:
                 f"{uri.rstrip('/')}/{file.relative_to(folder)}", file.read_bytes()
             )
 
-    def _run(self, job):
+    def run(self, job):
         properties = job["properties"]
         try:
             codes = self._execute(job["name"], properties, self._folder / job["name"])

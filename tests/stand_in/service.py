@@ -37,6 +37,7 @@ class Service:
         }
         self.registry = {"sklearn-1.5": ["26", "27"], "acpt-pytorch-2.8-cuda12.6": ["9", "10"]}
         self.jobs, self.errors, self.metrics = {}, {}, {}
+        self.children, self.output_uris = {}, {}  # as the run history has them
         self.quota = {
             "Standard NCASv3_T4 Family": 400,
             "standardDSv3Family": 100,
@@ -48,20 +49,24 @@ class Service:
 
     def answer(self, request):
         workspace, registry = re.escape(self.id), r"/mferp/managementfrontend/.*/registries/azureml"
+        uploaded = "codes|components|environments"
         routes = {
             f"GET {workspace}": self._workspace,
             f"GET {workspace}/datastores/(\\w+)": self._datastore,
             f"GET {workspace}/computes/([^/]+)": self._compute,
             f"GET {workspace}/jobs": lambda r: self._page(r, list(self.jobs.values())[::-1]),
-            f"GET {workspace}/jobs/([^/]+)": lambda r, name: _found(self.jobs, name),
+            f"GET {workspace}/jobs/([^/]+)": self._job,
             f"PUT {workspace}/jobs/([^/]+)": self._put_job,
             f"POST {workspace}/jobs/([^/]+)/cancel": self._cancel,
             f"GET {workspace}/(\\w+)/([^/]+)/versions": self._versions,
             f"GET {workspace}/(\\w+)/([^/]+)/versions/([^/]+)": self._version,
-            f"PUT {workspace}/(codes|environments)/([^/]+)/versions/([^/]+)": self._put_version,
+            f"PUT {workspace}/({uploaded})/([^/]+)/versions/([^/]+)": self._put_version,
             f"POST {workspace}/codes/([^/]+)/versions/1/startPendingUpload": self._start_upload,
             "GET /discovery": lambda r: {"api": self.url},
             f"GET /history/v1.0{workspace}/runs/([^/]+)/details": self._details,
+            f"GET /history/v1.0{workspace}/runs/([^/]+)/children": self._children,
+            f"GET /history/v1.0{workspace}/runs/([^/]+)": self._history_run,
+            f"POST /(data|modelregistry)/v1.0{workspace}/\\w+/batchGetResolvedUris": self._resolve,
             f"GET /mlflow/v1.0{workspace}/api/2.0/mlflow/runs/get": self._mlflow_run,
             "GET /registrymanagement/v1.0/registries/azureml/discovery": self._registry,
             f"GET {registry}/environments/([^/]+)/versions(?:/([^/]+))?": self._curated,
@@ -87,6 +92,8 @@ class Service:
     def _checked(self, request, kind, name):
         body = _without_nulls(json.loads(request.body))
         schema = load_schema(self._conformance_dir, request.query["api-version"], PROVIDER)
+        if objective := body["properties"].get("objective"):  # the SDK sends it in lower case
+            objective["goal"] = objective["goal"].capitalize()
         # The SDK sends the name along, which the service passes over.
         sent = {"properties": body["properties"]}
         if problems := schema.problems(f"{PROVIDER}/workspaces/{kind}", name, sent):
@@ -107,9 +114,8 @@ class Service:
         }
 
     def _compute(self, request, name):
-        return {
-            "properties": {"computeType": "AmlCompute", "properties": _found(self.computes, name)}
-        }
+        state = {"computeType": "AmlCompute", "properties": _found(self.computes, name)}
+        return {"id": f"{self.id}/computes/{name}", "name": name, "properties": state}
 
     def _version(self, request, kind, name, version):
         properties = _found(_found(self.assets, (kind, name)), version)
@@ -132,6 +138,7 @@ class Service:
         uri = properties.get("codeUri") or properties.get("build", {}).get("contextUri")
         if uri and uri.startswith(self.url) and not self.storage.files(uri):
             raise ServiceError(400, "UserError", f"Nothing was uploaded to {uri}")
+        self._check_references(properties)
         if self.assets.setdefault((kind, name), {}).setdefault(version, properties) != properties:
             raise ServiceError(409, "UserError", "A version can't be changed")
         return self._version(request, kind, name, version)
@@ -149,19 +156,48 @@ class Service:
             None, *re.search(r"/(\w+)/([^/]+)/versions/([^/]+)$", reference).groups()
         )["properties"]
 
+    def _check_references(self, properties):
+        """All that a job or a component names in this workspace must be there."""
+        named = re.findall(rf'{re.escape(self.id)}/([^"]+)"', json.dumps(properties))
+        for kind, _, rest in (each.partition("/") for each in named):
+            if kind == "computes" and rest != "serverless":
+                _found(self.computes, rest, status=400)
+            elif "/versions/" in rest:
+                self.asset(f"/{kind}/{rest}")
+
+    def _job(self, request, name):
+        if name in self.children:  # Resource Manager knows no more of a step
+            return {"id": f"{self.id}/jobs/{name}", "name": name, "properties": None}
+        return _found(self.jobs, name)
+
+    def _history_run(self, request, name):
+        if name in self.children:
+            return self.children[name]
+        properties = _found(self.jobs, name)["properties"]
+        return {
+            "runId": name,
+            "status": properties["status"],
+            "properties": properties["properties"],
+        }
+
+    def _children(self, request, name):
+        runs = [run for run in list(self.children.values()) if run["parentRunId"] == name]
+        return self._page(request, runs[::-1])
+
+    def _resolve(self, request, service):
+        key = "uri" if service == "data" else "path"
+        asked = [
+            each
+            for each in json.loads(request.body)["values"]
+            if ("/models/" in each) != (service == "data")
+        ]
+        return {"values": {each: {key: self.output_uris[each]} for each in asked}}
+
     def _put_job(self, request, name):
         properties = self._checked(request, "jobs", name)
         if name in self.jobs:
             raise ServiceError(400, "UserError", f"A job named {name} already exists")
-        if "computeId" in properties:
-            _found(self.computes, properties["computeId"].rpartition("/")[2], status=400)
-        references = [properties.get("codeId"), properties["environmentId"]]
-        for reference in [
-            *references,
-            *(each.get("uri") for each in properties.get("inputs", {}).values()),
-        ]:
-            if reference and self.id in reference:
-                self.asset(reference)
+        self._check_references(properties)
         default = f"azureml://datastores/workspaceartifactstore/ExperimentRun/dcid.{name}"
         outputs = properties.get("outputs", {}) | {
             "default": {"jobOutputType": "uri_folder", "uri": default}
@@ -184,7 +220,7 @@ class Service:
         error = {"error": {"message": self.errors[name]}} if name in self.errors else None
         return {
             "runId": name,
-            "status": _found(self.jobs, name)["properties"]["status"],
+            "status": self._history_run(request, name)["status"],
             "error": error,
         }
 

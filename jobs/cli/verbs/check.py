@@ -13,7 +13,10 @@ def run(args: argparse.Namespace) -> ExitStatus:
     for job in args.jobs:
         findings = Findings()
         with contextlib.suppress(RefusedError):  # it is among the findings
-            draft_plan(Request(job, args.overrides, args.nodes, args.compute), findings)
+            request = Request(
+                job, args.overrides, args.nodes, args.compute, None, args.pipeline, args.params
+            )
+            draft_plan(request, findings)
         terminal.report(findings)
         if not args.json and not findings.refused:
             terminal.print_result(f"{terminal.as_line(job)}: ok")

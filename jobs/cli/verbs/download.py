@@ -1,8 +1,10 @@
 import argparse
+import re
 import shutil
 import tempfile
 from pathlib import Path
 
+from jobs.backend import Backend, Run, Status
 from jobs.cli import terminal
 from jobs.cli.display import run_as_data
 from jobs.cli.stacks import command_for, open_backend
@@ -27,7 +29,7 @@ def run(args: argparse.Namespace) -> ExitStatus:
     # Fetched aside, so that a download that was cut short never looks whole.
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=target.absolute().parent) as scratch:
-        backend.download(run.name, whole := Path(scratch, "job"))
+        _fetch(backend, run, whole := Path(scratch, "job"), named_outputs=True)
         target.mkdir(exist_ok=True)
         for entry in whole.iterdir():
             shutil.move(entry, target)
@@ -36,3 +38,16 @@ def run(args: argparse.Namespace) -> ExitStatus:
     else:
         terminal.print_result(str(target))
     return ExitStatus.OK
+
+
+def _fetch(backend: Backend, run: Run, target: Path, *, named_outputs: bool) -> None:
+    """With its children's logs, but not what they only hand to each other, which may be vast."""
+    backend.download(run.name, target, named_outputs=named_outputs)
+    for key, child in run.children.items():
+        if child.status is not Status.NOT_STARTED:
+            below = (
+                target
+                / ("trials" if run.type == "sweep" else "steps")
+                / re.sub(r"[^\w-]", "_", key)
+            )
+            _fetch(backend, child, below, named_outputs=False)

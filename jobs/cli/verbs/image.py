@@ -6,9 +6,10 @@ from jobs.cli.progress import TerminalProgress
 from jobs.cli.stacks import is_local, open_azure
 from jobs.cli.terminal import ExitStatus
 from jobs.findings import Findings
-from jobs.image.building import build_once
+from jobs.image.building import build_context, build_once
 from jobs.image.engine import BUILDERS, Engine
-from jobs.plan.planner import draft_plan, stage_plan
+from jobs.plan.planner import draft_plan
+from jobs.plan.staging import stage_plan
 from jobs.spec.load import Request
 
 
@@ -17,13 +18,18 @@ def run(args: argparse.Namespace) -> ExitStatus:
     draft = draft_plan(Request(args.job, args.overrides, requirements=args.requirements), findings)
     findings.raise_if_refused()
     terminal.report(findings)
-    plan = stage_plan(draft.with_job(inputs={}), settings.home())  # its data needn't be read
-    if is_local(args):
-        image = build_once(plan, Engine.find(BUILDERS), TerminalProgress())
-    else:
-        image = open_azure(args).push_image(plan)
+    # Its data needn't be read.
+    parts = stage_plan(draft.map(lambda part: part.with_job(inputs={})), settings.home()).parts
+    buildable = [part for part in parts.values() if build_context(part.job)] or [*parts.values()]
+    built = []
+    for version, part in {part.versions.environment: part for part in buildable}.items():
+        if is_local(args):
+            image = build_once(part, Engine.find(BUILDERS), TerminalProgress())
+        else:
+            image = open_azure(args).push_image(part)
+        built.append({"image": image, "version": version})
+        if not args.json:
+            terminal.print_result(image)
     if args.json:
-        terminal.print_json({"image": image, "version": plan.versions.environment})
-    else:
-        terminal.print_result(image)
+        terminal.print_json(built[0] | {"images": built})
     return ExitStatus.OK

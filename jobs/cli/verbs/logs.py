@@ -3,8 +3,9 @@ import sys
 
 from jobs.cli import terminal
 from jobs.cli.display import print_failure
-from jobs.cli.following import exit_status, stream_log
+from jobs.cli.following import exit_status
 from jobs.cli.stacks import open_backend
+from jobs.cli.streaming import stream_log
 from jobs.cli.terminal import ExitStatus
 
 

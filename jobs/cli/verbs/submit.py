@@ -8,8 +8,10 @@ from jobs.cli.following import start
 from jobs.cli.stacks import open_backend
 from jobs.cli.terminal import ExitStatus
 from jobs.findings import Findings
-from jobs.plan.plan import Plan
-from jobs.plan.planner import draft_plan, stage_plan
+from jobs.plan.job_file import dump_yaml
+from jobs.plan.plan import AnyPlan
+from jobs.plan.planner import draft_plan
+from jobs.plan.staging import stage_plan
 from jobs.spec.load import Request
 
 
@@ -21,6 +23,8 @@ def run(args: argparse.Namespace) -> ExitStatus:
         args.nodes,
         args.compute,
         args.requirements,
+        args.pipeline,
+        args.params,
     )
     findings = Findings(force=args.force)
     draft = draft_plan(request, findings, backend)
@@ -34,10 +38,10 @@ def run(args: argparse.Namespace) -> ExitStatus:
     return ExitStatus.OK
 
 
-def _print_plan(plan: Plan, stack: str, *, as_json: bool) -> None:
+def _print_plan(plan: AnyPlan, stack: str, *, as_json: bool) -> None:
     if not as_json:
         # As bytes: the file is UTF-8 whatever the terminal's encoding, and escapes its controls.
-        sys.stdout.buffer.write(plan.to_yaml().encode())
+        sys.stdout.buffer.write(dump_yaml(plan.to_data()).encode())
         return
     terminal.print_json(
         {

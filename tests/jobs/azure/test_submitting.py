@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from jobs.azure.cloud import CLOUDS
 from jobs.azure.login import credential_chain
 from jobs.azure.session import RETRIES
-from tests.examples import command_examples
+from tests.microsoft_examples import example_jobs
 
 UPLOADS = "^PUT /standin/"
 PUT_JOB = r"^PUT .*/jobs/"
@@ -275,7 +275,7 @@ def test_microsofts_command_jobs_arrive_with_all_their_fields(azure, conformance
     for name in ("local-folder-example", "sampledata", "cifar-10-example"):
         azure.service.assets["data", name] = {"3": {}}
 
-    for file in command_examples(azure.project, conformance_dir):
+    for file in example_jobs(azure.project, conformance_dir, "command"):
         written, sent = YAML(typ="safe").load(file), azure.submit(job=file)["properties"]
         for key, arrived in arrivals(sent).items():
             assert arrived(written.pop(key)) if key in written else True, (file, key, sent)

@@ -42,10 +42,10 @@ def test_a_users_job_keeps_its_processes_for_each_node(project):
 
 
 def test_a_planned_job_moves_to_other_nodes_as_if_it_were_planned_for_them(project):
-    job = project.plan("inputs.num_processes=4", job="quickstart").job
-    assert on_nodes(job, 3) == project.plan("inputs.num_processes=6", job="quickstart", nodes=3).job
+    plan = project.plan("inputs.num_processes=4", job="quickstart")
+    assert on_nodes(plan, 3) == project.plan("inputs.num_processes=6", job="quickstart", nodes=3)
     with pytest.raises(RefusedError, match="Give 1 or more"):
-        on_nodes(job, 0)
+        on_nodes(plan, 0)
 
 
 def test_tensorflows_workers_follow(project):

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from jobs.cli.main import main
 from jobs.spec.known_keys import TABLE_FILE
-from tests.examples import command_examples
+from tests.microsoft_examples import example_jobs
 from tools.generate_known_keys import table
 
 
@@ -23,7 +23,7 @@ def test_the_table_of_keys_is_that_of_the_installed_sdk():
 
 
 def test_microsofts_command_jobs_pass_and_their_plans_load(project, conformance_dir, capfd):
-    files = command_examples(project, conformance_dir)
+    files = example_jobs(project, conformance_dir, "command")
     assert main(["check", *map(str, files)]) == 0
     for file in files:
         written = YAML(typ="safe").load(file)
@@ -32,6 +32,10 @@ def test_microsofts_command_jobs_pass_and_their_plans_load(project, conformance_
         for key in written.keys() - {"$schema", "code", "environment", "inputs"}:
             assert ours[key] == theirs[key], (file, key)
         assert ours.get("inputs", {}).keys() == theirs.get("inputs", {}).keys()
+
+
+def test_all_of_microsofts_jobs_pass(project, conformance_dir):
+    assert main(["check", *map(str, example_jobs(project, conformance_dir))]) == 0
 
 
 def test_the_sdk_reads_values_from_the_plan_as_they_were_typed(project, capfd):

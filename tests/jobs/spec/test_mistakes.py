@@ -77,8 +77,7 @@ def test_all_mistakes_come_at_once(project):
         ("experiment_name: my run", "Use letters, digits"),
         (f"tags: {{a: {'x' * 1001}}}", "longer than the 1000"),
         ("services: {web: {prot: 1}}", "Did you mean 'port'?"),
-        ("type: sweep", "this is a sweep job"),
-        ("type: comand", "Use `type: command`"),
+        ("type: comand", "Did you mean 'command'?"),
         ("description: a: b", "isn't valid YAML"),
         ("description: 'open", "isn't valid YAML"),
         ('code: "C:\\Users\\me"', "in single quotes"),
@@ -115,7 +114,7 @@ def test_a_mistake_on_line_2(project, line, message):
         (b"command: ls\nenvironment: {image: a, build: {path: .}}\n", "Keep one"),
         (b"command: ls\nenvironment: {build: {path: .}}\n", "Dockerfile, which doesn't exist"),
         (b"command: ls\nenvironment: {image: a, conda_file: c.yml}\n", "doesn't exist"),
-        (b"jobs: {a: {command: ls}}\n", "this is a pipeline job"),
+        (b"jobs: {a: {command: ls}}\n", "environment is missing"),
         (b"command: a\n---\ncommand: b\n", "job.yml:3: error: A second document"),
         (
             "command: ls\ndescription: café\n".encode("cp1252"),

@@ -104,4 +104,4 @@ def test_an_environment_can_be_a_file_of_its_own(project):
     assert project.plan().job.environment.conda_file.endswith("/conda.yml")
     project.write("envs/env.yml", "image: python\nconda_fiel: conda.yml\n")
     (finding,) = project.findings()
-    assert "env.yml:2: error: Unknown key 'environment.conda_fiel'" in finding
+    assert "env.yml:2: error: Unknown key 'conda_fiel'" in finding

@@ -1,0 +1,78 @@
+# Pack the data, train on two nodes, and evaluate the saved model.
+# A built-in job needs no `code`: its snapshot is `training` and `amlstack_runtime`.
+$schema: https://azuremlschemas.azureedge.net/latest/pipelineJob.schema.json
+type: pipeline
+experiment_name: pipeline
+description: Pack, train and evaluate a small ResNet on a slice of Fashion-MNIST.
+inputs:
+  data:
+    path: fashion-mnist
+  model: test_resnet
+  image_size: 28
+  augment: none
+  epochs: 4
+  batch_size: 32
+  lr: 0.01
+  seed: 42
+outputs:
+  model:
+    type: custom_model
+    name: amlstack-classifier  # Azure registers each run's as the next version
+jobs:
+  pack:
+    command: python -m training.pack --data ${{inputs.data}} --output ${{outputs.packed}}
+    inputs:
+      data: ${{parent.inputs.data}}
+    outputs:
+      packed:
+    environment: &image
+      build:
+        path: ../../docker
+    limits:
+      timeout: 7200
+  train:
+    command: >-
+      python -m training.launch
+      --num-machines ${{inputs.num_machines}} --num-processes ${{inputs.num_processes}}
+      training.train
+      --data ${{inputs.data}} --model ${{inputs.model}} --image-size ${{inputs.image_size}}
+      --augment ${{inputs.augment}} --epochs ${{inputs.epochs}} --batch-size ${{inputs.batch_size}}
+      --lr ${{inputs.lr}} --seed ${{inputs.seed}}
+      --checkpoints ${{outputs.checkpoints}} --output ${{outputs.model}}
+    inputs:
+      data:
+        path: ${{parent.jobs.pack.outputs.packed}}
+        mode: download  # a few large shards, then read at random
+      model: ${{parent.inputs.model}}
+      image_size: ${{parent.inputs.image_size}}
+      augment: ${{parent.inputs.augment}}
+      epochs: ${{parent.inputs.epochs}}
+      batch_size: ${{parent.inputs.batch_size}}
+      lr: ${{parent.inputs.lr}}
+      seed: ${{parent.inputs.seed}}
+      num_machines: 2
+      num_processes: 2
+    outputs:
+      checkpoints:
+      model:
+    environment: *image
+    distribution:
+      type: pytorch
+    resources:
+      instance_count: 2
+    limits:
+      timeout: 86400
+  evaluate:
+    command: >-
+      python -m training.evaluate
+      --model ${{inputs.model}} --data ${{inputs.data}} --output ${{outputs.model}}
+    inputs:
+      model: ${{parent.jobs.train.outputs.model}}
+      data:
+        path: ${{parent.jobs.pack.outputs.packed}}
+        mode: download
+    outputs:
+      model: ${{parent.outputs.model}}
+    environment: *image
+    limits:
+      timeout: 7200

@@ -1,0 +1,1 @@
+"""A Kedro project as an ordinary pipeline. Kedro itself is loaded only in a child process."""

@@ -1,0 +1,74 @@
+"""Load a Kedro project's folder as a pipeline."""
+
+import importlib.metadata
+import os
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from jobs.findings import Findings, refusal, suggest
+from jobs.kedro.compiler import Compiler
+from jobs.kedro.survey import survey
+from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
+from jobs.spec.requirements import check_requirements, read_requirements
+from jobs.spec.text import decode
+
+
+def is_kedro_project(request: Request) -> bool:
+    found = "kedro" in _pyproject(Path(request.job)).get("tool", {})
+    if not found and (request.kedro_pipeline or request.kedro_params):
+        raise refusal(
+            "--pipeline" if request.kedro_pipeline else "--params",
+            f"It is for a Kedro project, and {request.job} has no [tool.kedro] table. "
+            "Change a job's inputs with --set.",
+        )
+    return found
+
+
+def load_kedro_project(
+    request: Request, clusters: Collection[str], findings: Findings
+) -> tuple[LoadedJob | LoadedPipeline, str]:
+    """Also the requirements to layer on our image."""
+    folder = Path(request.job).resolve()
+    try:
+        version = importlib.metadata.version("kedro")
+    except importlib.metadata.PackageNotFoundError:
+        raise refusal(
+            request.job, "This is a Kedro project. Install amlstack's `kedro` extra."
+        ) from None
+    # Not Kedro's own default, conf/local, which holds credentials and stays on this machine.
+    environment = os.environ.get("KEDRO_ENV") or "base"
+    if environment != "local" and any(folder.glob("conf/local/**/*.y*ml")):
+        findings.note(
+            f"{request.job}/conf/local",
+            f"The steps read conf/{environment}, and not this. KEDRO_ENV names another folder.",
+        )
+    arguments = [f"--pipeline={request.kedro_pipeline or '__default__'}", f"--env={environment}"]
+    arguments += [f"--params={pairs}" for pairs in request.kedro_params]
+    found = survey(folder, arguments)
+    for name, neighbours in found.unknown_params.items():
+        remedy = suggest(name, neighbours, "Check its name, unless the configuration asks for it.")
+        findings.warn("--params", f"The project has no parameter '{name}'. {remedy}")
+    document = Compiler(found, folder, clusters, findings).compile(request.job, arguments)
+    return load_document(document, request, findings), _requirements(folder, version, findings)
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    try:
+        return tomllib.loads(decode(file.read_bytes())) if os.path.isfile(file) else {}  # noqa: PTH113
+    except ValueError as error:
+        raise refusal(str(file), f"This isn't valid TOML ({error}). Mend it.") from None
+
+
+def _requirements(folder: Path, kedro_version: str, findings: Findings) -> str:
+    if (file := folder / "requirements.txt").is_file():
+        own = read_requirements(file, findings) or ""
+    else:
+        lines = _pyproject(folder).get("project", {}).get("dependencies", [])
+        own = check_requirements(lines, lambda _: str(folder / "pyproject.toml"), findings)
+    # The node gets the runtime with its snapshot, and no index has amlstack.
+    kept = [line for line in own.splitlines() if not line.lower().startswith("amlstack")]
+    major = kedro_version.partition(".")[0]
+    return "\n".join([*kept, f"kedro=={major}.*"]) + "\n"

@@ -1,0 +1,77 @@
+"""What a Kedro project says of one of its pipelines, asked in a process of its own."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+import amlstack_runtime
+from jobs.findings import refusal
+
+_TIMEOUT_SECONDS = 600
+
+
+class Distributed(BaseModel):
+    framework: str
+    num_nodes: str
+    processes_per_node: str | None
+
+
+class Node(BaseModel):
+    name: str
+    where: str
+    inputs: list[str]  # data sets, without parameters
+    outputs: list[str]
+    tags: list[str]
+    distributed: Distributed | None
+
+
+class DataSet(BaseModel):
+    """One in the catalogue."""
+
+    path: str | None  # None unless it is a file or a folder on this machine
+
+
+class Survey(BaseModel):
+    error: str | None = None
+    nodes: list[Node] = []
+    catalogue: dict[str, DataSet] = {}
+    unknown_params: dict[str, list[str]] = {}  # each given one that is new, and its neighbours
+
+
+def survey(folder: Path, arguments: Sequence[str]) -> Survey:
+    """It imports the project, and with it whatever the project imports."""
+    # By its path, so that the project's own folders can't shadow it.
+    start = f"import sys; sys.path.insert(0, {str(Path(amlstack_runtime.__file__).parents[1])!r}); "
+    start += "from amlstack_runtime.kedro.survey import main; del sys.path[0]; main()"
+    env = os.environ | {"KEDRO_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": "1"}
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = Path(scratch, "survey.json")
+        command = [sys.executable, "-P", "-c", start, f"--answer={answer}", f"--project={folder}"]
+        try:
+            # Elsewhere, so that the project's logging leaves no file in its snapshot.
+            done = subprocess.run(
+                [*command, *arguments],
+                cwd=scratch,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise refusal(
+                str(folder), "Importing the project never ended. See `kedro registry list`."
+            ) from None
+        if not answer.exists():
+            last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise refusal(
+                str(folder), f"Kedro can't load the project ({last}). See `kedro registry list`."
+            )
+        found = Survey.model_validate_json(answer.read_bytes())
+    if found.error:
+        raise refusal(str(folder), found.error)
+    return found

@@ -1,0 +1,168 @@
+"""Run each of a pipeline's steps once those that it needs have completed."""
+
+import time
+from pathlib import Path
+
+from jobs.backend import Run, Status
+from jobs.local.conductor.children import Children
+from jobs.local.conductor.reuse import Reuse
+from jobs.local.ending import finish_if_abandoned
+from jobs.local.lifetime import POLL_SECONDS, Cancellation, Outcome
+from jobs.local.store import JobFolder
+from jobs.plan.plan import PipelinePlan, Plan
+from jobs.plan.signatures import Signature, signature, why_never_reused
+from jobs.plan.snapshots import data_version, version_of
+from jobs.spec import expressions
+from jobs.spec.job import is_remote
+from jobs.spec.pipeline import Source, sources_of
+
+# Declared and not written to, it stands for the step's ./outputs and its logs.
+_ARTIFACTS = expressions.Slot("outputs", "artifacts")
+
+
+class PipelineRun:
+    def __init__(self, plan: PipelinePlan, folder: JobFolder, children: Children) -> None:
+        self._plan, self._folder, self._children = plan, folder, children
+        self._record = record = folder.read()
+        self._reuse = Reuse(folder.home, plan.job.experiment_name)
+        self._needs = {
+            name: {source.step for source in sources_of(part.job).values()}
+            for name, part in plan.parts.items()
+        }
+        self._waiting = dict.fromkeys(plan.parts)  # for other steps; an ordered set
+        self._ready: dict[str, None] = {}  # waiting for cores
+        self._signatures: dict[str, Signature] = {}
+        earlier = record.resumes and JobFolder.named(folder.home, record.resumes)
+        self._resumed = finish_if_abandoned(earlier).children if earlier else {}
+        children.runs = {
+            name: record.run.waiting_child(name, part) for name, part in plan.parts.items()
+        }
+
+    def run(self, cancellation: Cancellation) -> Outcome:
+        children, runs = self._children, self._children.runs
+        while not (canceled := cancellation.reason()):
+            for name in children.poll():
+                self._remember(name)
+            if (failed := self._failed()) and not self._plan.job.settings.continue_on_step_failure:
+                self._stop(f"{failed[0]} didn't complete, and continue_on_step_failure is false.")
+            self._advance()
+            self._start_what_fits()
+            if not (children.running or self._ready or self._waiting):
+                break
+            time.sleep(POLL_SECONDS)
+        failed = self._failed()
+        self._stop("Its pipeline was canceled.")
+        for key, source in self._plan.job.outputs.items():
+            if runs[source.step].status is Status.COMPLETED:
+                children.publish_output(key, self._folder_of(source))
+        if canceled:
+            return Outcome(Status.CANCELED, canceled)
+        if failed:
+            first = [name for name in failed if runs[name].status is Status.FAILED] or failed
+            return Outcome(Status.FAILED, f"These steps didn't complete: {', '.join(first)}.")
+        return Outcome(Status.COMPLETED)
+
+    def _failed(self) -> list[str]:
+        ended = (Status.FAILED, Status.CANCELED)
+        return [name for name, run in self._children.runs.items() if run.status in ended]
+
+    def _stop(self, reason: str) -> None:
+        for name in self._waiting | self._ready:
+            self._children.note(name, reason=reason, reuse=None)
+        self._waiting, self._ready = {}, {}
+        running = self._children.running
+        self._children.stop_all(reason)
+        for name in running:
+            self._remember(name)
+
+    def _advance(self) -> None:
+        """In order, so that a chain of reused or given-up steps is settled in one pass."""
+        runs = self._children.runs
+        for name in list(self._waiting):
+            busy = {*self._waiting, *self._ready, *self._children.running}
+            if self._needs[name] & busy:
+                continue
+            del self._waiting[name]
+            if lacking := sorted(
+                n for n in self._needs[name] if runs[n].status is not Status.COMPLETED
+            ):
+                self._children.note(name, reason=f"It needs {lacking[0]}, which didn't complete.")
+            elif isinstance(found := self._reusable(name), Run):
+                runs[name] = found.model_copy(
+                    update={"reused": True, "reuse": f"reused from {found.name}"}
+                )
+            else:
+                self._children.note(name, reuse=f"ran: {found}")
+                self._ready[name] = None
+
+    def _reusable(self, name: str) -> Run | str:
+        part, runs = self._plan.parts[name], self._children.runs
+        setup = self._record.setups[name].model_dump(mode="json", include={"container", "conda"})
+        self._signatures[name] = signature(part, lambda step: runs[step].name) | {
+            "--env": version_of(setup)
+        }
+        return self._why_not_reusable(name) or self._reuse.find(name, self._signatures[name], part)
+
+    def _why_not_reusable(self, name: str) -> str | None:
+        unversioned = [
+            key for key, each in self._plan.parts[name].versions.data.items() if not each
+        ]
+        if unversioned:
+            return f"input {unversioned[0]} is too large to tell whether it changed"
+        if self._record.preempt_after:
+            return "an eviction is being rehearsed"
+        return why_never_reused(self._plan, name)
+
+    def _remember(self, name: str) -> None:
+        run, part = self._children.runs[name], self._plan.parts[name]
+        if (
+            run.status is Status.COMPLETED
+            and not self._why_not_reusable(name)
+            and _data_is_as_planned(part)
+        ):
+            self._reuse.completed(self._signatures[name], run.name)
+
+    def _start_what_fits(self) -> None:
+        children, starting = self._children, {}
+        spare = children.free_slots
+        for name in self._ready:
+            if (needed := children.slots_needed(self._plan.parts[name])) <= spare:
+                starting[name], spare = needed, spare - needed
+        for name, needed in starting.items():
+            del self._ready[name]
+            earlier = self._resumed.get(name)
+            resumes = (
+                earlier.name
+                if earlier and earlier.status in (Status.FAILED, Status.CANCELED)
+                else None
+            )
+            slots = needed + spare // len(starting)
+            children.start(
+                name, self._with_its_inputs(name), self._record.setups[name], slots, resumes
+            )
+            self._reuse.started(name, self._signatures[name], children.runs[name].name)
+
+    def _with_its_inputs(self, name: str) -> Plan:
+        part = self._plan.parts[name]
+        inputs = dict(part.job.inputs)
+        for key, source in sources_of(part.job).items():
+            path = self._folder_of(source)
+            if self._plan.parts[source.step].job.outputs[source.output].type == "uri_file":
+                path /= source.output
+            inputs[key] = part.job.data_inputs[key].replace(path=str(path))
+        return part.with_job(inputs=inputs, display_name=part.job.display_name or name)
+
+    def _folder_of(self, source: Source) -> Path:
+        writer = JobFolder(self._folder.home / "jobs" / self._children.runs[source.step].name)
+        slots = expressions.slots(self._plan.parts[source.step].job.command)
+        if source.output == _ARTIFACTS.name and _ARTIFACTS not in slots:
+            return writer.path
+        return writer.named_output(source.output)
+
+
+def _data_is_as_planned(part: Plan) -> bool:
+    """It is read where it lies, and may have been edited while earlier steps ran."""
+    return all(
+        is_remote(version or "") or data_version(Path(part.job.data_inputs[key].path)) == version
+        for key, version in part.versions.data.items()
+    )

@@ -1,0 +1,130 @@
+"""The second half of planning: copy a draft's files, and version all that it uses."""
+
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from jobs.findings import refusal
+from jobs.plan.git import git_tags
+from jobs.plan.layers import layered
+from jobs.plan.plan import AnyPlan, PipelinePlan, Plan, Versions
+from jobs.plan.planner import AnyDraft, Draft
+from jobs.plan.snapshots import data_version, stage, version_of
+from jobs.plan.tree import Tree
+from jobs.spec.job import MAX_TAGS, Environment, Job, is_remote
+from jobs.spec.passed import PassedJob
+from jobs.spec.pipeline import sources_of
+
+VERSIONS_VARIABLE = "AMLSTACK_VERSIONS"
+P = TypeVar("P", Plan, PipelinePlan)
+
+
+def stage_plan(draft: AnyDraft, home: Path) -> AnyPlan:
+    """Copy the job's files under `home`, and point the job at the copies."""
+    stager = _Stager(home)
+    if isinstance(draft, Draft):
+        return told_its_versions(_with_git_tags(stager.stage(draft), [draft], home))
+    plan = PipelinePlan(draft.job, {name: stager.stage(part) for name, part in draft.parts.items()})
+    # On the pipeline alone, as a step with a new tag might not be reused.
+    return told_its_versions(_with_git_tags(plan, list(draft.parts.values()), home))
+
+
+def told_its_versions(plan: AnyPlan) -> AnyPlan:
+    """Azure registers a named output with no tags of ours, so the job may write them into it."""
+    return plan.map(lambda _, part: _with_versions_variable(part, plan.parts))
+
+
+def data_versions(job: Job) -> dict[str, str | None]:
+    return _Stager(Path()).data_versions(job)
+
+
+def without_token(uri: str) -> str:
+    address = uri.partition("?")[0]
+    scheme, slashes, rest = address.partition("://")
+    host, slash, path = rest.partition("/")
+    if "http" in scheme:  # in wasbs:// and abfss://, what precedes the @ is a container
+        host = host.rpartition("@")[2]
+    return scheme + slashes + host + slash + path
+
+
+class _Stager:
+    """Steps often share their files, which are then read once."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._stage_files = functools.cache(lambda files: stage(dict(files), home))
+        self._data_version = functools.cache(data_version)
+
+    def stage(self, draft: Draft) -> Plan:
+        job, sources = draft.job, draft.sources
+        try:
+            code = None if sources.code is None else self._stage_files(tuple(sources.code.items()))
+            with layered(job.environment, sources.environment, sources.requirements) as image:
+                environment, environment_version = self._stage_environment(*image)
+        except OSError as error:
+            raise refusal(
+                str(error.filename or self._home),
+                f"Can't copy the job's files to {self._home} ({error.strerror}). Check the disk "
+                "and the permissions, or set AMLSTACK_HOME to another folder.",
+            ) from None
+        return Plan(
+            job=job.replace(code=str(code) if code else job.code, environment=environment),
+            versions=Versions(
+                code=code.name if code else job.code and without_token(job.code),
+                environment=environment_version or None,
+                data=self.data_versions(job),
+            ),
+        )
+
+    def data_versions(self, job: Job) -> dict[str, str | None]:
+        """Not of what other steps write, which has no version yet."""
+        paths = {k: data.path for k, data in job.data_inputs.items() if k not in sources_of(job)}
+        return {
+            key: without_token(path) if is_remote(path) else self._data_version(Path(path))
+            for key, path in paths.items()
+        }
+
+    def _stage_environment(
+        self, environment: Environment | str, files: Tree | None
+    ) -> tuple[Environment | str, str]:
+        if isinstance(environment, str):
+            return environment, environment
+        if files is None:
+            return environment, version_of(environment.to_data())
+        staged = self._stage_files(tuple(files.items()))
+
+        def located_in(folder: Path) -> Environment:
+            if environment.build:
+                return environment.replace(build=environment.build.replace(path=folder.as_posix()))
+            return environment.replace(conda_file=(folder / next(iter(files))).as_posix())
+
+        return located_in(staged), version_of(located_in(Path(staged.name)).to_data())
+
+
+def _with_git_tags(plan: P, drafts: list[Draft], home: Path) -> P:
+    # A staged snapshot has no history of its own, whatever repository it lies in.
+    folders = (draft.sources.own_code for draft in drafts)
+    own = [
+        folder for folder in dict.fromkeys(folders) if folder and not folder.is_relative_to(home)
+    ]
+    found = [tags for folder in own if (tags := git_tags(folder))]
+    all_tags = plan.job.tags | max(found, key=lambda each: each["git.dirty"], default={})
+    return plan.with_job(tags=all_tags) if len(all_tags) <= MAX_TAGS else plan
+
+
+def _with_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan:
+    job = plan.job
+    if isinstance(job, PassedJob) or not any("name" in o.to_data() for o in job.outputs.values()):
+        return plan
+    ancestors: dict[str, Versions] = {}
+    waiting = [job]
+    while waiting:
+        for source in sources_of(waiting.pop()).values():
+            if source.step not in ancestors:
+                ancestors[source.step] = earlier[source.step].versions
+                waiting.append(earlier[source.step].job)
+    told = plan.versions.model_dump() | {"steps": {k: v.model_dump() for k, v in ancestors.items()}}
+    variable = {VERSIONS_VARIABLE: json.dumps(told, sort_keys=True)}
+    return plan.with_job(environment_variables=job.environment_variables | variable)

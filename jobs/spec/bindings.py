@@ -1,0 +1,158 @@
+"""Fill in a step's `${{parent...}}` expressions from the pipeline around it."""
+
+import re
+from dataclasses import dataclass, field
+
+from jobs.findings import Findings, suggest
+from jobs.spec.document import Document, KeyPath
+from jobs.spec.job import UNBOUND
+from jobs.spec.pipeline import Source
+
+_BINDING = re.compile(r"\$\{\{\s*parent\.([^\s{}]*)\s*\}\}")
+_LEGACY = re.compile(r"\$\{\{\s*((?:inputs|outputs|jobs)\.[\w.]+)\s*\}\}")
+# These see only the step's own inputs and outputs.
+_INNER_KEYS = ("command", "component", "trial", "args", "task")
+_FORMS = "${{parent.inputs.NAME}} or ${{parent.jobs.STEP.outputs.NAME}}"
+
+
+@dataclass
+class Scope:
+    """A pipeline, or a pipeline component whose own inputs and outputs are filled in."""
+
+    document: Document
+    prefix: str  # of its steps' names in the flat pipeline
+    findings: Findings
+    used_inputs: set[str] = field(default_factory=set)
+    writers: dict[str, Source] = field(default_factory=dict)  # of each of its outputs
+
+    def bind(self, name: str, node: Document) -> dict[str, str]:
+        """Returns which of the step's inputs are just one of the pipeline's."""
+        bound = {}
+        for key in node.names("inputs"):
+            if source := self._bind_input(node, key):
+                bound[key] = source
+        for key in node.names("outputs"):
+            self._bind_output(node, key, Source(self.prefix + name, key))
+        for key in node.data.keys() - {"inputs", "outputs", *_INNER_KEYS}:
+            for at, _ in list(node.texts(key)):
+                self._fill_literals(node, at)
+        return bound
+
+    def _bind_input(self, node: Document, key: str) -> str | None:
+        at: KeyPath = ("inputs", key)
+        seen = []
+        while True:  # an input may be bound to another step's input
+            text = _binding_text(node, at)
+            match words := self._words(node, at, text):
+                case ["jobs", step, "inputs", name] if words not in seen:
+                    seen.append(words)
+                    if not self._has(node, at, ("jobs",), step, "step") or not self._has(
+                        node, at, ("jobs", step, "inputs"), name, f"input of {step}"
+                    ):
+                        return None
+                    node.graft(at, self.document, ("jobs", step, "inputs", name))
+                case ["jobs", step, "outputs", name] if re.fullmatch(r"\w+", name):
+                    if self._has(node, at, ("jobs",), step, "step"):
+                        path = str(Source(self.prefix + step, name))
+                        node.put((*at, "path"), path, node.place(*at))
+                    return None
+                case ["inputs", name]:
+                    return name if self._take_input(node, at, name) else None
+                case None:
+                    for below, _ in list(node.texts(*at)):
+                        self._fill_literals(node, below)
+                    return None
+                case _:
+                    self._give_up(node, at, f"{text} names nothing that can be read. Use {_FORMS}.")
+                    return None
+
+    def _take_input(self, node: Document, at: KeyPath, name: str) -> bool:
+        if not self._has(node, at, ("inputs",), name, "input"):
+            return False
+        self.used_inputs.add(name)
+        own = node.below(*at)
+        node.graft(at, self.document, ("inputs", name))
+        if isinstance(node.get(*at), dict):  # the step may read the data in a mode of its own
+            for key in own.data.keys() - {"path", "value"}:
+                node.graft((*at, key), own, (key,))
+        return True
+
+    def _bind_output(self, node: Document, key: str, writer: Source) -> None:
+        at: KeyPath = ("outputs", key)
+        text = _binding_text(node, at)
+        match self._words(node, at, text):
+            case None:
+                return
+            case ["outputs", name]:
+                if not self._has(node, at, ("outputs",), name, "output"):
+                    return
+            case _:
+                self._give_up(
+                    node, at, f"An output can't be {text}. Use ${{{{parent.outputs.NAME}}}}."
+                )
+                return
+        if (first := self.writers.setdefault(name, writer)) != writer:
+            self.findings.refuse(
+                node.where(*at),
+                f"{first.step} also writes the output '{name}', and one would overwrite the "
+                "other. Give each an output of its own.",
+            )
+        own, outer = node.below(*at), self.document.below("outputs", name)
+        own.data.pop("path", None)
+        node.put(at, {}, node.place(*at))
+        for settings in (outer, own):
+            for setting in settings.data:
+                node.graft((*at, setting), settings, (setting,))
+
+    def _fill_literals(self, node: Document, at: KeyPath) -> None:
+        """As in `compute: ${{parent.inputs.cluster}}`, or in the middle of a text."""
+        text, place = node.get(*at), node.place(*at)
+        if not (matches := list(_BINDING.finditer(text))):
+            return
+        filled = text
+        for match in reversed(matches):
+            section, _, name = match[1].partition(".")
+            value = self.document.get("inputs", name) if section == "inputs" else None
+            if section == "inputs" and not self._has(node, at, ("inputs",), name, "input"):
+                return
+            if not isinstance(value, str):
+                self._give_up(
+                    node, at, f"Only a literal input can stand here, and {match[0]} is none."
+                )
+                return
+            self.used_inputs.add(name)
+            filled = (
+                value
+                if match[0] == text
+                else filled[: match.start()] + value + filled[match.end() :]
+            )
+            if (given := self.document.place("inputs", name)).overridden:
+                place = given
+        node.put(at, filled, place)
+
+    def _words(self, node: Document, at: KeyPath, text: str) -> list[str] | None:
+        """Those after `parent`, where the text is one binding."""
+        if legacy := _LEGACY.fullmatch(text):
+            self.findings.refuse(
+                node.where(*at), f"{text} lacks its scope. Write ${{{{parent.{legacy[1]}}}}}."
+            )
+        match = legacy or _BINDING.fullmatch(text)
+        return match[1].split(".") if match else None
+
+    def _has(self, node: Document, at: KeyPath, parent: KeyPath, name: str, what: str) -> bool:
+        names = self.document.names(*parent)
+        if name not in names:
+            remedy = suggest(name, names, f"It has: {', '.join(names) or 'none'}.")
+            self._give_up(node, at, f"The pipeline has no {what} '{name}'. {remedy}")
+        return name in names
+
+    def _give_up(self, node: Document, at: KeyPath, message: str) -> None:
+        """Put something harmless in its place, so that one slip makes one finding."""
+        self.findings.refuse(node.where(*at), message)
+        node.put(at, UNBOUND if at[0] == "inputs" and len(at) == 2 else None, node.place(*at))
+
+
+def _binding_text(node: Document, at: KeyPath) -> str:
+    """A binding may be the whole value, or stand under `path` beside a mode."""
+    forms = (node.get(*at), node.get(*at, "path"), node.get(*at, "value"))
+    return next((form.strip() for form in forms if isinstance(form, str)), "")

@@ -1,0 +1,137 @@
+"""Join a step to its component: the component's keys, and the checks of its inputs and outputs."""
+
+import math
+from pathlib import Path
+
+from jobs.findings import Findings, suggest
+from jobs.spec.document import NULLS, Document, Unquoted
+from jobs.spec.job import UNBOUND
+from jobs.spec.paths import locate
+from jobs.spec.yaml_reader import read_document
+
+_LITERAL_TYPES = ("string", "integer", "number", "boolean")
+_TAKEN_KEYS = ("command", "code", "environment", "environment_variables", "queue_settings")
+_MERGED_KEYS = ("resources", "distribution")
+_EXAMPLES = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
+
+
+class ComponentFiles:
+    """Each is read once, however many steps use it."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._read: dict[Path, Document] = {}
+
+    def component_of(self, node: Document, key: str) -> Document | None:
+        """Written in place or in a file. None, and a finding, if that can't be found."""
+        given = node.get(key)
+        if isinstance(given, dict):
+            return node.below(key)
+        if not isinstance(given, str):
+            self._findings.refuse(
+                node.where(key), f"{key} is missing. Name a file, as in `{key}: ./train.yml`."
+            )
+            return None
+        if not (file := locate(node, (key,), given, self._findings)):
+            return None
+        if file not in self._read:
+            label = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+            self._read[file] = read_document(file, self._findings, str(label))
+        return self._read[file].below()
+
+
+def take_keys(node: Document, component: Document) -> None:
+    """Give the step what it leaves to its component."""
+    for key in (*_TAKEN_KEYS, "additional_includes"):
+        if node.get(key) is None and component.get(key) is not None:
+            node.graft((key,), component, (key,))
+    for key in _MERGED_KEYS:
+        kinds = {str(kind).lower() for each in (node, component) if (kind := each.get(key, "type"))}
+        for name in component.names(key) if len(kinds) < 2 else ():
+            if node.get(key, name) is None:
+                node.graft((key, name), component, (key, name))
+
+
+def connect_ports(
+    node: Document, written: Document, component: Document, findings: Findings
+) -> None:
+    """Hold the step's inputs and outputs to the component's, and fill in its defaults.
+
+    `written` is the step before its bindings were filled in, which took their places with them.
+    """
+    for section in ("inputs", "outputs"):
+        declared = component.names(section)
+        for name in node.names(section):
+            if name not in declared:
+                remedy = suggest(name, declared, f"It has: {', '.join(declared) or 'none'}.")
+                findings.refuse(
+                    written.where(section, name),
+                    f"The component has no {section[:-1]} '{name}'. {remedy}",
+                )
+                del node.data[section][name]
+    for name in component.names("inputs"):
+        _connect_input(node, name, component.below("inputs", name), findings)
+    for name in component.names("outputs"):
+        if node.get("outputs", name) is None:
+            node.put(("outputs", name), {}, component.place("outputs", name))
+        _take_settings(node, ("outputs", name), component.below("outputs", name))
+
+
+def _connect_input(node: Document, name: str, port: Document, findings: Findings) -> None:
+    at, kind = ("inputs", name), str(port.get("type")).lower()
+    value = node.get(*at)
+    if isinstance(value, dict) and value.keys() == {"value"}:
+        value = value["value"]
+    if value is None or (isinstance(value, Unquoted) and value in NULLS and kind != "string"):
+        value = port.get("default")
+        place = node.place(*at) if value is None else port.place("default")
+        if value is None and port.get("optional") is not True:
+            findings.refuse(
+                place.label,
+                f"The component needs the input '{name}' ({port.where()}). Give it a value.",
+            )
+            value = UNBOUND
+        node.put(at, value, place)
+    if value in (None, UNBOUND):
+        return
+    if kind in _LITERAL_TYPES:
+        if problem := _problem_with(value, kind, port):
+            findings.refuse(node.where(*at), f"Input '{name}' {problem} ({port.where()}).")
+        return
+    if isinstance(value, str):  # a path, as a port's default or after --set
+        node.put((*at, "path"), value, node.place(*at))
+    _take_settings(node, at, port)
+
+
+def _take_settings(node: Document, at: tuple[str, str], port: Document) -> None:
+    for key in ("type", "mode"):
+        # The legacy type `path` is a file or a folder.
+        is_given = port.get(key) not in (None, "path", *_LITERAL_TYPES)
+        if is_given and isinstance(node.get(*at), dict) and node.get(*at, key) is None:
+            node.graft((*at, key), port, (key,))
+
+
+def _problem_with(value: object, kind: str, port: Document) -> str | None:
+    if not isinstance(value, str):
+        return f"is data, but the component takes a {kind}. Give it a value"
+    if (choices := port.get("enum")) and value not in choices:
+        return f"can't be '{value[:60]}'. Use one of {', '.join(map(str, choices))}"
+    if kind == "string" or (kind == "boolean" and value.lower() in ("true", "false")):
+        return None
+    number = _number(value) if kind != "boolean" else None
+    if number is None or (kind == "integer" and not value.lstrip("+-").isdecimal()):
+        return f"can't be '{value[:60]}'. Give {_EXAMPLES[kind]}"
+    least, most = _number(port.get("min")), _number(port.get("max"))
+    if least is not None and number < least:
+        return f"is {value}. Make it {port.get('min')} or more"
+    if most is not None and number > most:
+        return f"is {value}. Make it {port.get('max')} or less"
+    return None
+
+
+def _number(text: object) -> float | None:
+    try:
+        number = float(str(text))
+    except ValueError:
+        return None
+    return None if math.isnan(number) else number

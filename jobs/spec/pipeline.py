@@ -1,0 +1,51 @@
+"""A pipeline's own keys, and the bindings between its steps."""
+
+import re
+from typing import NamedTuple, Self
+
+from jobs.spec.job import Job, Key, Labelled, Part
+
+NESTING = "__"  # a nested pipeline's steps become OUTER__INNER
+_UPSTREAM = re.compile(r"\$\{\{parent\.jobs\.(\w+)\.outputs\.(\w+)\}\}")
+
+
+class Source(NamedTuple):
+    """An output of a step."""
+
+    step: str
+    output: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        match = _UPSTREAM.fullmatch(text)
+        return cls(*match.groups()) if match else None
+
+    def __str__(self) -> str:
+        return f"${{{{parent.jobs.{self.step}.outputs.{self.output}}}}}"
+
+
+class Settings(Part):
+    continue_on_step_failure: bool = True
+    force_rerun: bool = False
+
+
+class Step(Part):
+    """What a step has beside its job."""
+
+    is_deterministic: bool = True
+    bound: dict[str, str] = {}  # the inputs that take their values from the pipeline's
+
+
+class Pipeline(Labelled):
+    """Flat, with each step after those that it needs."""
+
+    settings: Settings = Settings()
+    inputs: dict[Key, str] = {}  # the literal ones; data is in the steps that read it
+    outputs: dict[Key, Source] = {}
+    steps: dict[str, Step] = {}
+
+
+def sources_of(job: Job) -> dict[str, Source]:
+    """A step's inputs that other steps write."""
+    parsed = {key: Source.parse(data.path) for key, data in job.data_inputs.items()}
+    return {key: source for key, source in parsed.items() if source}

@@ -1,0 +1,145 @@
+"""A sweep: a command job that runs once for each draw from a search space."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+
+from jobs.spec.job import AnyCase, Count, Job, Key, Limits, Part
+
+MAX_TRIALS = 1000
+UNSAMPLED = "0"  # the value of a swept input until a trial is drawn
+_EXPRESSION_KEYS = {
+    "choice": {"values"},
+    "randint": {"upper"},
+    **{name: {"min_value", "max_value"} for name in ("uniform", "loguniform")},
+    **{name: {"min_value", "max_value", "q"} for name in ("quniform", "qloguniform")},
+    **{name: {"mu", "sigma"} for name in ("normal", "lognormal")},
+    **{name: {"mu", "sigma", "q"} for name in ("qnormal", "qlognormal")},
+}
+_POLICY_KEYS = {
+    "bandit": [{"slack_factor"}, {"slack_amount"}],
+    "median_stopping": [set[str]()],
+    "truncation_selection": [{"truncation_percentage"}],
+}
+Positive = Annotated[FiniteFloat, Field(gt=0)]
+Trials = Annotated[Count, Field(le=MAX_TRIALS)]
+Intervals = Annotated[int, Field(ge=0)]
+
+
+class Expression(Part):
+    """What one parameter is drawn from. The bounds of the log types are exponents."""
+
+    type: Annotated[
+        Literal[
+            "choice", "randint", "uniform", "loguniform", "quniform", "qloguniform",
+            "normal", "lognormal", "qnormal", "qlognormal",
+        ],
+        AnyCase,
+    ]  # fmt: skip
+    values: Annotated[list[Any], Field(min_length=1)] = []  # text as typed, or nested spaces
+    upper: Count = 1
+    min_value: FiniteFloat = 0
+    max_value: FiniteFloat = 0
+    mu: FiniteFloat = 0
+    sigma: Positive = 1
+    q: Positive = 1
+
+    @model_validator(mode="after")
+    def _has_its_own_keys(self) -> Self:
+        wanted = _EXPRESSION_KEYS[self.type]
+        if self.model_fields_set - {"type"} != wanted:
+            raise ValueError(f"{self.type} takes {', '.join(sorted(wanted))}. Give just those.")
+        if "min_value" in wanted and self.min_value >= self.max_value:
+            raise ValueError("Make min_value less than max_value.")
+        if None in self.values:
+            raise ValueError("One of its values is blank. Quote it if it is text.")
+        return self
+
+    def to_data(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class Sampling(Part):
+    type: Annotated[Literal["random", "grid", "bayesian"], AnyCase]
+    seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
+    rule: Annotated[Literal["random", "sobol"], AnyCase] | None = None
+    logbase: Annotated[str, Field(pattern=r"^(e|[1-9]\d*(\.\d+)?)$")] | None = None
+
+    @model_validator(mode="after")
+    def _has_its_own_keys(self) -> Self:
+        if self.type != "random" and (foreign := self.model_fields_set - {"type"}):
+            raise ValueError(f"Only random takes {', '.join(sorted(foreign))}. Remove it.")
+        return self
+
+    @property
+    def base(self) -> float:
+        return math.e if self.logbase in (None, "e") else float(str(self.logbase))
+
+
+class Objective(Part):
+    goal: Annotated[Literal["minimize", "maximize"], AnyCase]
+    primary_metric: Annotated[str, Field(min_length=1)]
+
+
+class Policy(Part):
+    """When a trial is stopped early. Each report of the primary metric is one interval."""
+
+    type: Annotated[Literal["bandit", "median_stopping", "truncation_selection"], AnyCase]
+    evaluation_interval: Intervals | None = None
+    delay_evaluation: Intervals | None = None
+    slack_factor: Positive | None = None
+    slack_amount: Positive | None = None
+    truncation_percentage: Annotated[Count, Field(le=99)] | None = None
+
+    @model_validator(mode="after")
+    def _has_its_own_keys(self) -> Self:
+        given = self.model_fields_set - {"type", "evaluation_interval", "delay_evaluation"}
+        if given not in (choices := _POLICY_KEYS[self.type]):
+            wanted = " or ".join(map("".join, choices)) or "nothing"
+            raise ValueError(f"Beside the intervals, {self.type} takes {wanted}. Give just that.")
+        return self
+
+
+class SweepLimits(Limits):
+    max_total_trials: Trials
+    max_concurrent_trials: Trials | None = None
+    trial_timeout: Count | None = None
+
+
+class SweepJob(Job):
+    """The trial's keys are at the top, and each swept parameter is one of its inputs."""
+
+    sampling_algorithm: Annotated[
+        Sampling, BeforeValidator(lambda v: {"type": v} if isinstance(v, str) else v)
+    ]
+    search_space: Annotated[dict[Key, Expression], Field(min_length=1)]
+    objective: Objective
+    early_termination: Policy | None = None
+    limits: SweepLimits
+
+    def to_data(self) -> dict[str, Any]:
+        space = {name: expression.to_data() for name, expression in self.search_space.items()}
+        return super().to_data() | {"search_space": space}
+
+    @property
+    def trials(self) -> int:
+        """How many there are at most."""
+        most = self.limits.max_total_trials
+        if self.sampling_algorithm.type != "grid":
+            return most
+        return min(most, math.prod(len(each.values) for each in self.search_space.values()))
+
+    @property
+    def concurrent_trials(self) -> int:
+        return min(self.trials, self.limits.max_concurrent_trials or MAX_TRIALS)
+
+    def trial(self, parameters: Mapping[str, str]) -> Job:
+        data = {key: value for key, value in self.to_data().items() if key not in SWEEP_KEYS}
+        return Job.model_validate(data).replace(
+            inputs=self.inputs | dict(parameters), limits=Limits(timeout=self.limits.trial_timeout)
+        )
+
+
+SWEEP_KEYS = ("sampling_algorithm", "search_space", "objective", "early_termination", "limits")

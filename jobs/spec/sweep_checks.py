@@ -1,0 +1,83 @@
+"""Put a sweep's document in the shape of a SweepJob, and find the mistakes that span its keys."""
+
+import math
+
+from jobs.findings import Findings, suggest
+from jobs.spec import expressions
+from jobs.spec.document import Document
+from jobs.spec.sweep import UNSAMPLED, SweepJob
+
+_SUPPORTED = {"grid": ("choice",), "bayesian": ("choice", "uniform", "quniform")}
+_LARGEST_EXPONENT = 700  # past it, e to the power is no float
+
+
+def sweep_as_inputs(document: Document, findings: Findings) -> None:
+    space = document.names("search_space")
+    for name in space:
+        if document.get("inputs", name) is not None:
+            findings.refuse(
+                document.where("inputs", name),
+                f"'{name}' is both an input and in the search space. Keep one.",
+            )
+        document.put(("inputs", name), UNSAMPLED, document.place("search_space", name))
+
+    def as_input(slot: expressions.Slot) -> str:
+        if slot.section != "search_space":
+            return str(slot)
+        if slot.name in space:
+            return str(expressions.Slot("inputs", slot.name))
+        remedy = suggest(slot.name, space, "Add it under search_space.")
+        findings.refuse(
+            document.where_in_text(("command",), f"search_space.{slot.name}"),
+            f"The command uses {slot}, which isn't declared. {remedy}",
+        )
+        return UNSAMPLED
+
+    if isinstance(command := document.get("command"), str):
+        document.data["command"] = expressions.substitute(command, as_input)
+
+
+def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None:
+    sampling, policy = sweep.sampling_algorithm.type, sweep.early_termination
+    used = {slot.name for slot in expressions.slots(sweep.command) if slot.section == "inputs"}
+    for name, expression in sweep.search_space.items():
+        where = document.where("search_space", name)
+        if expression.type not in _SUPPORTED.get(sampling, [expression.type]):
+            findings.refuse(
+                where,
+                f"{sampling} sampling takes only {', '.join(_SUPPORTED[sampling])}, and '{name}' "
+                f"is {expression.type}. Change it, or sample at random.",
+            )
+        if name not in used and not findings.refused:
+            findings.object_to(
+                where, f"The command doesn't use '{name}', so it would change nothing. Pass it."
+            )
+        if expression.type.endswith("loguniform"):
+            _check_exponents(sweep, name, where, findings)
+    if policy and sampling == "bayesian":
+        findings.warn(
+            document.where("early_termination"),
+            "Azure documents early termination only for random and grid sampling. Remove it.",
+        )
+    if policy and not policy.evaluation_interval:
+        findings.warn(
+            document.where("early_termination"),
+            "evaluation_interval defaults to 0, at which Azure may never apply the policy. Set it.",
+        )
+
+
+def _check_exponents(sweep: SweepJob, name: str, where: str, findings: Findings) -> None:
+    low, high = sweep.search_space[name].min_value, sweep.search_space[name].max_value
+    base = sweep.sampling_algorithm.base
+    overflows = high * math.log(base) > _LARGEST_EXPONENT
+    said = f"The bounds of '{name}' are exponents"
+    remedy = "Give their logarithms."
+    if low > 0 and base > 1:
+        exponents = f"{math.log(low, base):.4g} and {math.log(high, base):.4g}"
+        remedy = f"For {low:g} to {high:g}, write {exponents}."
+    if overflows:
+        findings.refuse(where, f"{said}, and too large. {remedy}")
+    elif 0 < low < high < 1:
+        findings.warn(
+            where, f"{said}, so it is drawn from {base**low:.6g} to {base**high:.6g}. {remedy}"
+        )
