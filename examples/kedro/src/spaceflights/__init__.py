@@ -1,0 +1,1 @@
+"""Predict the price of a space flight."""
