@@ -79,15 +79,20 @@ class Checkpoints:
 
     def save(self) -> None:
         """Pauses for a copy, and writes it in the background."""
-        if not all(
-            bool(p.isfinite().all()) for m in self._modules().values() for p in m.parameters()
-        ):
+        shared = {name: part.state_dict() for name, part in self._parts.items()}
+        # From the state, which is whole even where the parameters themselves are sharded.
+        weights = (
+            shared[name][key]
+            for name, module in self._modules().items()
+            for key, _ in module.named_parameters()
+            if key in shared[name]
+        )
+        if not all(bool(weight.isfinite().all()) for weight in weights):
             raise CheckpointError(
                 "The model's weights aren't finite, so the last good checkpoint is kept. "
                 "Lower the learning rate."
             )
         self._on_main(self._finish_write)
-        shared = {name: part.state_dict() for name, part in self._parts.items()}
         buffers = {name: dict(module.named_buffers()) for name, module in self._modules().items()}
         own = Snapshot({"random": random_state(), "buffers": buffers}).to_bytes()
         gathered: list[Any] = [own] * self._ranks

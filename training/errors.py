@@ -17,6 +17,17 @@ class TrainingError(Exception):
 
 
 @contextlib.contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TrainingError(
+            f"{feature} needs the package {error.name}. Add it to the job's environment; on this "
+            f"machine, install amlstack with the extra `{extra}`."
+        ) from None
+
+
+@contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
     try:
         yield

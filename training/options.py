@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+STRATEGIES = ("ddp", "zero1", "zero2", "fsdp", "oss")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -19,11 +21,13 @@ class Options:
     weight_decay: float
     val_fraction: float
     precision: str
+    strategy: str
     seed: int
     workers: int | None
     max_unreadable: float
     checkpoints: Path | None
     checkpoint_seconds: float
+    export: str | None
     output: Path
 
 
@@ -32,24 +36,26 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     add = parser.add_argument
     add("--data", type=Path, required=True, help="class folders, packed shards or an archive")
     add("--model", default="resnetrs50", help="a timm architecture")
-    add("--image-size", type=_number(int, 8), default=224, help="in pixels")
+    add("--image-size", type=number(int, 8), default=224, help="in pixels")
     add("--augment", choices=["none", "crop-flip", "randaugment"], default="randaugment")
-    add("--epochs", type=_number(int, 1), default=30)
-    add("--batch-size", type=_number(int, 1), default=64, help="for each process")
-    add("--lr", type=_number(float, 0), default=1e-3, help="the peak of the one-cycle schedule")
-    add("--weight-decay", type=_number(float, 0), default=0.05)
-    add("--val-fraction", type=_number(float, 0, 1), default=0.2, help="if the data has no split")
+    add("--epochs", type=number(int, 1), default=30)
+    add("--batch-size", type=number(int, 1), default=64, help="for each process")
+    add("--lr", type=number(float, 0), default=1e-3, help="the peak of the one-cycle schedule")
+    add("--weight-decay", type=number(float, 0), default=0.05)
+    add("--val-fraction", type=number(float, 0, 1), default=0.2, help="if the data has no split")
     add("--precision", choices=["auto", "no", "fp16", "bf16"], default="auto")
-    add("--seed", type=_number(int, 0, 2**31), default=42)
-    add("--workers", type=_number(int, 0), help="loader processes; by default the spare cores")
-    add("--max-unreadable", type=_number(float, 0, 1), default=0.05, help="the share to skip")
+    add("--strategy", choices=STRATEGIES, default="ddp", help="how the ranks share the work")
+    add("--seed", type=number(int, 0, 2**31), default=42)
+    add("--workers", type=number(int, 0), help="loader processes; by default the spare cores")
+    add("--max-unreadable", type=number(float, 0, 1), default=0.05, help="the share to skip")
     add("--checkpoints", type=Path, help="a folder to resume from and save to")
-    add("--checkpoint-seconds", type=_number(float, 0), default=300)
+    add("--checkpoint-seconds", type=number(float, 0), default=300)
+    add("--export", choices=["onnx"], help="also save the model in this format")
     add("--output", type=Path, default=Path("outputs"))
     return Options(**vars(parser.parse_args(argv)))
 
 
-def _number(kind: type[float], least: float, below: float = math.inf) -> Callable[[str], float]:
+def number(kind: type[float], least: float, below: float = math.inf) -> Callable[[str], float]:
     def parse(text: str) -> float:
         value = kind(text)
         if not least <= value < below:

@@ -19,6 +19,7 @@ from training.data.loading import (
     read_splits,
 )
 from training.errors import exit_on_error
+from training.export import export_onnx, require_onnx
 from training.model import create_model, save_model
 from training.options import Options, parse_options
 from training.progress import Progress
@@ -27,12 +28,15 @@ from training.tracking import Tracking
 from training.trainer import ClassifierTrainer, Resume
 
 FIXED_FOR_A_RUN = ("model", "image_size", "augment", "epochs", "lr", "weight_decay", "seed")
+IMAGES_TO_CHECK_AN_EXPORT = 8
 log = logging.getLogger("training")
 
 
 def train(options: Options) -> ClassifierTrainer:
     topology = devices.join_world()
     precision = devices.choose_precision(options.precision, devices.compute_capability())
+    if options.export:
+        require_onnx()
 
     splits = read_splits(options.data, options.val_fraction, options.seed, options.max_unreadable)
     classes = splits.classes
@@ -50,6 +54,7 @@ def train(options: Options) -> ClassifierTrainer:
         model,
         optimizer,
         topology,
+        strategy=options.strategy,
         precision=precision,
         seed=options.seed,
         workers=devices.spare_cores() if options.workers is None else options.workers,
@@ -74,13 +79,21 @@ def train(options: Options) -> ClassifierTrainer:
         peak_lr=options.lr,
         resume=resume,
     )
+    megabytes = trainer.strategy.optimizer_bytes() / 1e6
+    log.info(f"{options.strategy}: this rank held {megabytes:.2f} MB of the optimizer's state")
+    devices.leave_world()  # first, or NCCL would time out on the ranks that wait for a long export
 
     if topology.is_main:
         save_model(trainer.model, options.model, classes, preprocessing(*view), options.output)
         draw_report(
             trainer.results, trainer.tally.confusion, classes, options.output / "report.png"
         )
-    devices.leave_world()
+        if options.export:
+            count = min(IMAGES_TO_CHECK_AN_EXPORT, len(val_set))
+            images = torch.stack([val_set[0, index][0] for index in range(count)])
+            metadata = {"classes": classes, "preprocessing": preprocessing(*view)}
+            difference = export_onnx(trainer.model, images, metadata, options.output / "model.onnx")
+            log.info(f"model.onnx: ONNX Runtime's logits are within {difference:.1e} of PyTorch's")
     return trainer
 
 

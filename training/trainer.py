@@ -2,6 +2,7 @@
 
 We keep its loop and its callbacks. We take over sharding, since its evaluation hangs or miscounts
 when ranks get uneven batches, and the sum of the loss, for which it waits for the GPU at each step.
+The backward pass and the update are the strategy's.
 """
 
 import contextlib
@@ -14,17 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from accelerate.utils import broadcast, set_seed
 from pytorch_accelerated import Trainer
 from pytorch_accelerated.callbacks import TrainerCallback
 from torch import Tensor, nn
 
 from amlstack_runtime import ShardedSampler, Topology
-from amlstack_runtime.checkpoints import Checkpoints, Stateful
+from amlstack_runtime.checkpoints import Checkpoints
 from training.batches import DeviceBatches
 from training.data.loading import ImageDataset
 from training.errors import TrainingError
+from training.strategies import apply_strategy
+from training.strategies.base import MixedPrecision
 from training.tally import EpochResult, Tally, over_ranks
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # each waits for the GPU
@@ -47,6 +49,7 @@ class ClassifierTrainer(Trainer):
         optimizer: torch.optim.Optimizer,
         topology: Topology,
         *,
+        strategy: str,
         precision: str,
         seed: int,
         workers: int,
@@ -58,6 +61,7 @@ class ClassifierTrainer(Trainer):
         self.workers = workers
         self._checkpoints: Checkpoints | None = None
         super().__init__(model, nn.CrossEntropyLoss(), optimizer, callbacks=callbacks)
+        self.strategy = apply_strategy(strategy, model, optimizer, self.device, precision)
         self.tally = Tally(self.device, is_main=topology.is_main)
 
     @property
@@ -106,16 +110,6 @@ class ClassifierTrainer(Trainer):
         if self._checkpoints:
             self._checkpoints.save()
 
-    def _settle_gradient_order(self) -> None:
-        """DDP regroups gradients after its first pass, which changes the order of three or more
-        ranks' sums. A pass that is thrown away makes a resumed run's first step like any other."""
-        buffers = [buffer.clone() for buffer in self.model.buffers()]
-        image, _ = self.train_dataset[0, 0]
-        self.model(torch.stack([image, image]).to(self.device)).sum().backward()
-        self.optimizer.zero_grad()
-        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
-            buffer.copy_(before)
-
     def _batches(self, dataset: ImageDataset, batch_size: int, *, train: bool) -> DeviceBatches:
         sampler = ShardedSampler(
             len(dataset), batch_size, self.topology, seed=self.seed, train=train
@@ -128,17 +122,22 @@ class ClassifierTrainer(Trainer):
         return self.train_batches
 
     def training_run_start(self) -> None:
-        if self.topology.world_size > 2:
-            self._settle_gradient_order()
+        image, _ = self.train_dataset[0, 0]
+        self.strategy.warm_up(torch.stack([image, image]).to(self.device))
         set_seed(self.seed, device_specific=True)
-        sampler = self.train_batches.sampler
         self.scheduler = self._one_cycle()
-        if not self._resume:
-            return
-        parts: dict[str, Stateful] = {"model": self.get_model(), "optimizer": self.optimizer}
+        if self._resume:
+            self._open_checkpoints(self._resume)
+        self.run_config: Any = dataclasses.replace(
+            self.run_config,
+            num_epochs=self.epochs - len(self.results),
+            mixed_precision=self.precision,
+        )
+
+    def _open_checkpoints(self, resume: Resume) -> None:
+        sampler = self.train_batches.sampler
+        parts = self.strategy.checkpoint_parts()
         parts |= {"scheduler": self.scheduler, "sampler": sampler, "results": self.tally}
-        parts |= {"scaler": self._accelerator.scaler} if self._accelerator.scaler else {}
-        resume = self._resume
         checkpoints = Checkpoints(
             resume.folder, parts, identity=resume.identity, every_seconds=resume.every_seconds
         )
@@ -147,9 +146,6 @@ class ClassifierTrainer(Trainer):
             log.info(
                 f"resumed from {name} after step {self._step}, {sampler.batch_size} images a batch"
             )
-        self.run_config: Any = dataclasses.replace(
-            self.run_config, num_epochs=self.epochs - len(self.results)
-        )
 
     def _one_cycle(self) -> torch.optim.lr_scheduler.OneCycleLR:
         steps = self.epochs * len(self.train_batches)
@@ -159,9 +155,18 @@ class ClassifierTrainer(Trainer):
         super().train_epoch_start()
         self._epoch_started = time.perf_counter()
 
+    def backward_step(self, loss: Tensor) -> None:
+        self.strategy.backward(loss)
+
+    def optimizer_step(self) -> None:
+        self._step_was_applied = self.strategy.step()
+
+    def scheduler_step(self) -> None:
+        if self._step_was_applied:
+            self.scheduler.step()
+
     def optimizer_zero_grad(self) -> None:
         """The last hook of a step, and so the one point at which all its state is whole."""
-        super().optimizer_zero_grad()
         self.train_batches.sampler.advance()
         if self._checkpoints and self._checkpoints.due():
             self._save()
@@ -177,34 +182,32 @@ class ClassifierTrainer(Trainer):
         self.train_batches.sampler.set_epoch(len(self.results))
         self._save()
 
+    def get_model(self, keep_torch_compile: bool = True) -> nn.Module:
+        """Every rank must call it."""
+        return self.strategy.whole_model()
+
     @torch.no_grad()
     def _validate(self) -> tuple[float, Tensor]:
         """Count on each rank alone and add up once, so that no sample needs padding."""
-        # Outside DDP, whose forward pass would wait for ranks that have no batch left.
-        model = self.get_model().eval()
+        # Outside the strategy, whose forward pass would wait for ranks that have no batch left.
+        model = MixedPrecision(self.get_model(), self.precision).eval()
         # Batch norm's statistics differ between ranks, and rank 0's are the ones that are saved.
         broadcast(list(model.buffers()))
         classes = len(self.train_dataset.classes)
         loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
         counts = torch.zeros(classes * classes, dtype=torch.int64, device=self.device)
         for images, targets in self.val_batches:
-            with self._accelerator.autocast():
-                logits = model(images)
-            loss_sum += self.loss_func(logits.float(), targets) * len(targets)
+            logits = model(images)
+            loss_sum += self.loss_func(logits, targets) * len(targets)
             counts.index_add_(0, targets * classes + logits.argmax(1), torch.ones_like(targets))
         confusion = over_ranks(counts).view(classes, classes)
         return over_ranks(loss_sum).item(), confusion.cpu()
 
     # The Trainer's private methods, for which it has no hook.
 
-    def _create_accelerator(self) -> Accelerator:
-        return Accelerator(mixed_precision=self.precision)
-
     def _prepare_model_optimizer_and_dataloaders(self) -> None:
         # The loaders are left out: the sampler has already sharded them.
-        self.model: nn.Module
-        self.optimizer: torch.optim.Optimizer
-        self.model, self.optimizer = self._accelerator.prepare(self.model, self.optimizer)
+        self.model, self.optimizer = self.strategy.module, self.strategy.optimizer
 
     def _update_loss_tracker(self, batch_loss: Tensor, batch_size: int) -> None:
         self.tally.add_step(self._step, batch_loss, batch_size)

@@ -9,10 +9,10 @@ command: >-
   training.train
   --data ${{inputs.data}} --model ${{inputs.model}} --image-size ${{inputs.image_size}}
   --augment ${{inputs.augment}} --epochs ${{inputs.epochs}} --batch-size ${{inputs.batch_size}}
-  --lr ${{inputs.lr}} --seed ${{inputs.seed}}
+  --lr ${{inputs.lr}} --seed ${{inputs.seed}} --strategy ${{inputs.strategy}}
   $[[--weight-decay ${{inputs.weight_decay}}]] $[[--val-fraction ${{inputs.val_fraction}}]]
   $[[--precision ${{inputs.precision}}]] $[[--workers ${{inputs.workers}}]]
-  $[[--max-unreadable ${{inputs.max_unreadable}}]]
+  $[[--max-unreadable ${{inputs.max_unreadable}}]] $[[--export ${{inputs.export}}]]
   --checkpoints ${{outputs.checkpoints}} --checkpoint-seconds ${{inputs.checkpoint_seconds}}
 inputs:
   data:
@@ -25,6 +25,7 @@ inputs:
   batch_size: 32
   lr: 0.001
   seed: 42
+  strategy: ddp  # or zero1, zero2, fsdp, oss
   checkpoint_seconds: 300
   num_machines: 2
   num_processes: 2

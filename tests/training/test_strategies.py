@@ -1,0 +1,126 @@
+"""Every strategy against DDP, in one real job on two nodes."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+
+from tests.images import write_images
+from tests.project import PYTORCH, REPOSITORY, Project, read
+from training.errors import TrainingError
+from training.options import STRATEGIES
+from training.strategies import apply_strategy
+
+SHARDED = [name for name in STRATEGIES if name != "ddp"]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, empty_mlflow_database):
+    project = Project(tmp_path_factory.mktemp("strategies"))
+    shutil.copytree(empty_mlflow_database.parent, project.home / "mlflow")
+    write_images(project.folder / "data", 60)
+    shutil.copytree(REPOSITORY / "training", project.folder / "src/training")
+    shutil.copy(Path(__file__).with_name("every_strategy.py"), project.folder / "src")
+    project.job(
+        """
+        command: >-
+          unset MLFLOW_RUN_ID;
+          python -m training.launch --num-machines 2 --num-processes 2 every_strategy
+          --data ${{inputs.data}} --model test_resnet --image-size 16 --augment none
+          --epochs 2 --batch-size 6 --lr 0.01
+        code: src
+        inputs: {data: {path: data}}
+        """,
+        PYTORCH,
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(project.folder)
+        patch.delenv("AMLSTACK_HOME", raising=False)
+        result = project.submit("--nodes", 2)
+    yield result
+    project.end_processes()
+
+
+def observed(run, name):
+    """By each rank."""
+    return [json.loads(read(run, f"outputs/rank{rank}.json"))[name] for rank in (0, 1)]
+
+
+def saved_model(run, name):
+    return Path(run["dir"], "outputs", name, "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_a_strategy_trains_the_model_that_ddp_does(run, name):
+    (ddp, _), ranks = observed(run, "ddp"), observed(run, name)
+    assert ddp["losses"][1] < ddp["losses"][0]
+    assert [(rank["world_size"], rank["weights"]) for rank in ranks] == [(2, ddp["weights"])] * 2
+    assert saved_model(run, name) == saved_model(run, "ddp")
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_each_rank_holds_about_half_of_the_optimizers_state(run, name):
+    whole = observed(run, "ddp")[0]["optimizer_bytes"]
+    shares = [rank["optimizer_bytes"] / whole for rank in observed(run, name)]
+    assert shares == pytest.approx([0.5, 0.5], abs=0.1)  # OSS deals out whole tensors
+    assert sum(shares) == pytest.approx(1, abs=0.01)
+
+
+def test_deepspeed_runs_the_stage_that_was_asked_for(run):
+    assert [observed(run, name)[0]["zero_stage"] for name in ("zero1", "zero2")] == [1, 2]
+
+
+def test_a_run_that_passes_through_every_strategy_by_checkpoints_changes_no_bit(run):
+    log = read(run, "user_logs/std_log_process_0.txt")
+    assert re.findall(r"resumed from \S+ after step (\d+)", log)[:5] == ["1", "2", "3", "4", "5"]
+    assert saved_model(run, "relay") == saved_model(run, "ddp")
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_in_fp16_all_ranks_skip_a_step_that_overflows_on_one(run, name):
+    ddp = observed(run, "ddp-fp16")[0]
+    assert ddp["updates"] > 0
+    assert ddp["weights"] != observed(run, "ddp")[0]["weights"]
+    for rank in observed(run, f"{name}-fp16"):
+        assert not rank["last_step_applied"]
+        assert (rank["updates"], rank["weights"]) == (ddp["updates"], ddp["weights"])
+
+
+def test_the_exported_model_computes_what_the_saved_one_does(run, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    folder = Path(run["dir"], "outputs/relay")
+    model = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    image = torch.randn(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    (logits,) = session.run(["logits"], {"images": image.numpy()})
+    torch.testing.assert_close(torch.from_numpy(logits), model(image), atol=1e-4, rtol=1e-4)
+    classes = session.get_modelmeta().custom_metadata_map["classes"]
+    assert json.loads(classes) == ["blue", "green", "red"]
+
+
+def apply(name):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.AdamW(model.parameters())
+    return apply_strategy(name, model, optimizer, torch.device("cpu"), "no")
+
+
+@pytest.mark.parametrize("name", SHARDED)
+def test_one_process_is_an_error_and_not_ddp(name):
+    with pytest.raises(TrainingError, match=f"strategy {name} .* has only one"):
+        apply(name)
+
+
+@pytest.mark.parametrize(("name", "package"), [("zero1", "deepspeed"), ("oss", "fairscale")])
+def test_a_missing_library_is_an_error_and_not_ddp(name, package, monkeypatch):
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(TrainingError, match=f"needs the package {package}.* extra `strategies`"):
+        apply(name)

@@ -1,0 +1,70 @@
+"""What the trainer needs of a strategy."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from amlstack_runtime.checkpoints import Stateful
+
+_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class MixedPrecision(nn.Module):
+    """Computes in the given precision, while the weights and the output stay in fp32."""
+
+    def __init__(self, model: nn.Module, precision: str) -> None:
+        super().__init__()
+        self.model = model
+        self._dtype = _DTYPES.get(precision)
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(images.device.type, self._dtype, enabled=self._dtype is not None):
+            logits: Tensor = self.model(images)
+        return logits.float()
+
+
+class Strategy:
+    """Training in one process, which subclasses spread out. Every rank makes the same calls."""
+
+    def __init__(
+        self, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
+    ) -> None:
+        self.module: nn.Module = MixedPrecision(model.to(device), precision)  # to train through
+        self.optimizer = optimizer  # to schedule
+        self._model = model
+        self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+
+    def warm_up(self, images: Tensor) -> None:
+        """Make the first step compute as later ones do, which an exact resume needs."""
+
+    def backward(self, loss: Tensor) -> None:
+        self._scaler.scale(loss).backward()
+
+    def step(self) -> bool:
+        """Update the weights and clear the gradients. False if they overflowed and were skipped."""
+        scale = self._scaler.get_scale()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad()
+        return self._scaler.get_scale() >= scale
+
+    def whole_model(self) -> nn.Module:
+        """With all its weights, and callable without the other ranks."""
+        return self._model
+
+    def checkpoint_parts(self) -> dict[str, Stateful]:
+        """The model's and the optimizer's states are laid out alike under every strategy."""
+        parts: dict[str, Stateful] = {"model": self._model, "optimizer": self.optimizer}
+        return parts | ({"scaler": self._scaler} if self._scaler.is_enabled() else {})
+
+    def optimizer_bytes(self) -> int:
+        """The size of the optimizer's state on this rank."""
+        return sum(tensor.nbytes for tensor in self._own_optimizer_tensors())
+
+    def _own_optimizer_tensors(self) -> list[Tensor]:
+        return state_tensors(self.optimizer)
+
+
+def state_tensors(optimizer: Optimizer) -> list[Tensor]:
+    values = [value for state in optimizer.state.values() for value in state.values()]
+    return [value for value in values if isinstance(value, Tensor)]
