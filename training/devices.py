@@ -1,6 +1,7 @@
 """Join the job's process group, on the right device and in the right precision."""
 
 import os
+import subprocess
 
 import torch
 from accelerate import PartialState
@@ -53,6 +54,12 @@ def compute_capability() -> tuple[int, int] | None:
     """That of this process's GPU, or None on a CPU."""
     device = PartialState().device
     return torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+
+
+def describe_gpu(device: torch.device) -> tuple[str, str]:
+    """Its name, and the version of the driver, which all of a node's GPUs share."""
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    return torch.cuda.get_device_name(device), subprocess.check_output(query, text=True).split()[0]
 
 
 def choose_precision(wanted: str, capability: tuple[int, int] | None) -> str:

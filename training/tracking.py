@@ -1,5 +1,7 @@
 """Log to a file and to the job's MLflow run. Only the main process uses this."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import logging
@@ -9,12 +11,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytorch_accelerated.callbacks import TrainerCallback
 
 from training.tally import EpochResult
-from training.trainer import ClassifierTrainer
+
+if TYPE_CHECKING:  # it loads timm, which would cost the allreduce job seconds
+    from training.trainer import ClassifierTrainer
 
 # Azure ML's limits on a run, and MLflow's on one request.
 MOST_PARAMS, MOST_TAGS, MOST_METRIC_NAMES, LONGEST_VALUE, BATCH = 200, 30, 50, 500, 100
