@@ -1,0 +1,27 @@
+"""The quickstart under each strategy, with a real eviction. Too slow for `make test`."""
+
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from tests.project import read
+
+
+def model_of(run):
+    return Path(run["dir"], "outputs/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("strategy", ["zero1", "zero2", "fsdp", "oss"])
+def test_an_eviction_changes_no_bit(local, strategy):
+    chosen = ("--set", f"inputs.strategy={strategy}", "inputs.export=onnx")
+    run = local.json("submit", *chosen)
+    assert run["metrics"]["val_accuracy"] >= 0.83
+    assert Path(run["dir"], "outputs/model.onnx").exists()
+
+    took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
+    evicted = local.json("submit", *chosen, "--preempt-after", took.total_seconds() / 2)
+    log = read(evicted, "user_logs/std_log_process_0.txt")
+    assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
+    assert f"{strategy}: this rank held" in log
+    assert model_of(evicted) == model_of(run)
