@@ -15,10 +15,13 @@ ENV OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 PIP_BREAK_SYSTEM_P
 
 # The lock leaves out torch and CUDA, and --no-deps keeps pip from replacing the base's.
 COPY requirements.txt /opt/amlstack/requirements.txt
-RUN python -m pip install --no-cache-dir --no-deps --requirement /opt/amlstack/requirements.txt
+# DeepSpeed comes as source. Built in isolation it sees no torch, and so looks for no compiler.
+RUN python -m pip install --no-cache-dir --no-deps --use-pep517 \
+    --requirement /opt/amlstack/requirements.txt
 
 # Not CUDA_VERSION, which NVIDIA's bases set as a variable that would win over the argument.
 ARG EXPECTED_CUDA=12.6
-ARG IMPORTS="accelerate azureml.mlflow matplotlib mlflow pyarrow pytorch_accelerated safetensors timm torchvision"
+ARG IMPORTS="accelerate azureml.mlflow deepspeed fairscale matplotlib mlflow onnxruntime onnxscript pyarrow pytorch_accelerated safetensors timm torchvision"
 COPY check.py /opt/amlstack/check.py
-RUN MLFLOW_DISABLE_TELEMETRY=true python /opt/amlstack/check.py "${EXPECTED_CUDA}" "${IMPORTS}"
+RUN MLFLOW_DISABLE_TELEMETRY=true ORT_DISABLE_TELEMETRY=1 \
+    python /opt/amlstack/check.py "${EXPECTED_CUDA}" "${IMPORTS}"

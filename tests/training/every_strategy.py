@@ -14,6 +14,7 @@ from unittest import mock
 import torch
 
 from training import devices, train
+from training.errors import TrainingError
 from training.options import STRATEGIES, parse_options
 from training.trainer import ClassifierTrainer
 
@@ -78,7 +79,14 @@ with mock.patch.object(devices, "leave_world"), mock.patch.object(train, "draw_r
         run_until(step, f"--strategy={strategy}", "--checkpoints=relay")
     run("relay", "--strategy=zero2", "--checkpoints=relay", "--export=onnx")
 
+    with mock.patch.object(ClassifierTrainer, "calculate_train_batch_loss", overflowing):
+        try:
+            run("zero1-infinite", "--strategy=zero1")
+        except TrainingError as error:
+            observed["zero1-infinite"] = str(error)
+
     # torch computes in fp16 on a CPU too, though too slowly for the trainer to offer it.
+    torch.backends.mkldnn.enabled = False  # its 16-bit gradients of a 1x1 image can be garbage
     with (
         mock.patch.object(devices, "choose_precision", return_value="fp16"),
         mock.patch.object(ClassifierTrainer, "calculate_train_batch_loss", overflowing),

@@ -91,6 +91,10 @@ def test_in_fp16_all_ranks_skip_a_step_that_overflows_on_one(run, name):
         assert (rank["updates"], rank["weights"]) == (ddp["updates"], ddp["weights"])
 
 
+def test_without_fp16_deepspeed_may_not_skip_a_step(run):
+    assert all("gradients stopped being finite" in said for said in observed(run, "zero1-infinite"))
+
+
 def test_the_exported_model_computes_what_the_saved_one_does(run, monkeypatch):
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime

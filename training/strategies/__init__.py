@@ -4,6 +4,8 @@ Each library is called directly. accelerate's plugins for them turn into plain D
 a word, so a rehearsal would prove nothing.
 """
 
+import os
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -38,6 +40,7 @@ def apply_strategy(
             from training.strategies.oss import Oss
 
             return Oss(*arguments)
+        os.environ["DS_ACCELERATOR"] = device.type  # left to guess, it would take a Mac's GPU
         from training.strategies.zero import Zero
 
         return Zero(*arguments, stage={"zero1": 1, "zero2": 2}[name])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from amlstack_runtime.checkpoints import Stateful
+from training.errors import TrainingError
 from training.strategies.base import Strategy
 from training.strategies.whole_state import States, WholeState, is_per_element, parameter_groups
 
@@ -57,6 +58,11 @@ class Zero(Strategy):
         applied: bool = self._engine.was_step_applied()
         if self._loss_scale:
             self._loss_scale.update_scale(overflow=not applied)
+        elif not applied:  # with no scale to lower, it could skip every step and report success
+            raise TrainingError(
+                "The gradients stopped being finite. Earlier checkpoints are kept. Lower the "
+                "learning rate, or use the precision no."
+            )
         return applied
 
     def checkpoint_parts(self) -> dict[str, Stateful]:

@@ -36,7 +36,9 @@ class Loss(nn.Module):
 
 
 def under_ddp(module: nn.Module, optimizer: torch.optim.Optimizer) -> Callable[[Tensor], Tensor]:
-    ddp = nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+    # The buffers are constant masks, and an old torch's gloo can't send booleans.
+    module._ddp_params_and_buffers_to_ignore = [name for name, _ in module.named_buffers()]
+    ddp = nn.parallel.DistributedDataParallel(module)
 
     def step(tokens: Tensor) -> Tensor:
         loss = ddp(tokens)
