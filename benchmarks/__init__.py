@@ -1,0 +1,1 @@
+"""amlstack beside what people would use instead. `make bench` runs them."""
