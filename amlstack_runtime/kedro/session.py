@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from kedro.config import MissingConfigException
+from kedro.framework.hooks import hook_impl
 from kedro.framework.project import settings
 from kedro.framework.session import KedroSession
 from kedro.framework.startup import bootstrap_project
@@ -34,12 +36,33 @@ def param_pairs(given: Iterable[str]) -> list[str]:
     return [re.sub(r"\s*=\s*", "=", pair, count=1) for pair in pairs]
 
 
+class _WithoutAbsentCredentials:
+    """They seldom reach a node, and Kedro would refuse the whole catalogue for one entry's."""
+
+    @hook_impl(trylast=True)
+    def after_context_created(self, context: Any) -> None:
+        loader, given = context.config_loader, {}
+        with contextlib.suppress(MissingConfigException):
+            given = loader["credentials"]
+        loader["credentials"] = {name: {} for name in _credential_names(loader["catalog"])} | given
+
+
+def _credential_names(config: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _credential_names(value)
+        elif key == "credentials":
+            yield value
+
+
 @contextlib.contextmanager
 def open_session(project: Path, args: argparse.Namespace, *hooks: object) -> Iterator[KedroSession]:
     bootstrap_project(project)
-    settings.HOOKS = (*settings.HOOKS, *hooks)
+    own_hooks = settings.HOOKS
+    settings.HOOKS = (*own_hooks, *hooks, _WithoutAbsentCredentials())
     params: Any = OmegaConf.to_container(OmegaConf.from_dotlist(param_pairs(args.params)))
     session = KedroSession.create(project, save_on_close=False, env=args.env, runtime_params=params)
+    settings.HOOKS = own_hooks
     with session:
         yield session
 
@@ -60,4 +83,6 @@ def catalogue_entry(catalog: Any, name: str) -> dict[str, Any] | None:
     if name not in catalog:
         return None
     config = dict(catalog.config_resolver.resolve_pattern(name))
+    if str(config.get("type")).endswith("CachedDataset"):  # no cache outlives a step
+        config = {**config["dataset"], "versioned": config.get("versioned", False)}
     return None if str(config.get("type")).endswith("MemoryDataset") else config

@@ -76,7 +76,7 @@ class Redirect:
         (node,) = pipeline.nodes
         for name in node.inputs:
             if path := self.data.get(base_name(name)):
-                _relocate(catalog, name, lambda _, path=path: path, versioned=path.is_dir())
+                _relocate(catalog, name, lambda _, path=path: path)
             elif folder := self.read.get(base_name(name)):
                 _relocate(catalog, name, folder.joinpath)
         for name in node.outputs:
@@ -94,17 +94,14 @@ class Redirect:
             (folder / _UNFINISHED).rmdir()
 
 
-def _relocate(
-    catalog: Any, name: str, place: Callable[..., Path], *, versioned: bool = False
-) -> None:
+def _relocate(catalog: Any, name: str, place: Callable[..., Path]) -> None:
     """`place` gives a file's new path from its name. Between steps, the job is the version."""
     config = catalogue_entry(catalog, name)
     if config is None:
         catalog[name] = Pickled(place("data.pickle"))
     elif key := local_path_key(config):
         config[key] = str(place(Path(config[key]).name))
-        if not versioned:
-            config.pop("versioned", None)
+        config.pop("versioned", None)
         catalog[name] = AbstractDataset.from_config(name, config)
 
 

@@ -7,12 +7,15 @@ import difflib
 import functools
 import inspect
 import json
+import os
 import traceback
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kedro.framework.project import pipelines
+from kedro.pipeline import Pipeline
 from kedro.pipeline.node import Node
 
 from amlstack_runtime import distributed
@@ -41,6 +44,8 @@ def survey(args: argparse.Namespace) -> dict[str, Any]:
             )
             raise SurveyError(f"The project has no pipeline '{args.pipeline}'. {remedy}")
         pipeline, catalog = pipelines[args.pipeline], session.load_context().catalog
+        if not pipeline.nodes:
+            raise SurveyError(f"The pipeline '{args.pipeline}' has no nodes. Register some.")
         if missing := [n for n in sorted(pipeline.inputs()) if _is_param(n) and n not in catalog]:
             raise SurveyError(
                 f"The pipeline reads {missing[0]}. Add it to conf/base/parameters.yml."
@@ -49,7 +54,7 @@ def survey(args: argparse.Namespace) -> dict[str, Any]:
         return {
             "nodes": [_describe(node, catalog) for node in pipeline.nodes],
             "catalogue": {
-                base_name(name): {"path": config.get(local_path_key(config) or "")}
+                base_name(name): _describe_entry(name, config, pipeline)
                 for name, config in entries.items()
                 if config is not None
             },
@@ -59,6 +64,17 @@ def survey(args: argparse.Namespace) -> dict[str, Any]:
 
 def _is_param(name: str) -> bool:
     return name == "parameters" or name.startswith("params:")
+
+
+def _describe_entry(name: str, config: Mapping[str, Any], pipeline: Pipeline) -> dict[str, Any]:
+    path = config.get(local_path_key(config) or "")
+    if path and any(name in node.confirms for node in pipeline.nodes):
+        raise SurveyError(
+            f"A node confirms '{name}', whose checkpoint no step can keep. Move it to a bucket."
+        )
+    if path and config.get("versioned") and name in pipeline.inputs():
+        path = max(map(str, Path(path).glob(f"*/{Path(path).name}")), default=path)  # the newest
+    return {"path": path, "needs_credentials": "credentials" in config}
 
 
 def _describe(node: Node, catalog: Any) -> dict[str, Any]:
@@ -97,7 +113,7 @@ def _count(given: object, node: Node, catalog: Any) -> str | None:
                 f"{node.name} is sized by {names[0]}. Add it to conf/base/parameters.yml."
             )
         value = catalog.load(found[0])
-    if value is not None and not (str(value).isdecimal() and int(str(value)) > 0):
+    if given is not None and not (str(value).isdecimal() and int(str(value)) > 0):
         raise SurveyError(
             f"{node.name} is sized by {given}, which is {value!r}. Make it 1 or more."
         )
@@ -131,11 +147,15 @@ def main() -> None:
     parser.add_argument("--project", type=Path, required=True)
     parser.add_argument("--answer", type=Path, required=True)
     args = parser.parse_args()
+    os.chdir(args.project)  # only now, as importing Kedro would start the project's log file there
+    # find_pipelines() leaves out one that fails to import, and only warns.
+    warnings.filterwarnings("error", message="An error occurred while importing")
     try:
         answer = survey(args)
-    except SurveyError as error:
-        answer = {"error": str(error)}
-    except Exception as error:  # the project's own code may raise anything
+    except SurveyError as refused:
+        answer = {"error": str(refused)}
+    except Exception as raised:  # the project's own code may raise anything
+        error = (isinstance(raised, Warning) and raised.__context__) or raised
         frames = traceback.extract_tb(error.__traceback__)
         own = [
             f" at {f.filename}:{f.lineno}"

@@ -50,6 +50,13 @@ def load_kedro_project(
     for name, neighbours in found.unknown_params.items():
         remedy = suggest(name, neighbours, "Check its name, unless the configuration asks for it.")
         findings.warn("--params", f"The project has no parameter '{name}'. {remedy}")
+    for name in sorted(name for name, each in found.catalogue.items() if each.needs_credentials):
+        findings.warn(
+            request.job,
+            f"'{name}' has credentials, and their file stays on this machine. Give the cluster's "
+            "identity access, or have a file in conf/base read them from variables, and name it "
+            "after a ! in the ignore file.",
+        )
     document = Compiler(found, folder, clusters, findings).compile(request.job, arguments)
     return load_document(document, request, findings), _requirements(folder, version, findings)
 

@@ -34,6 +34,7 @@ class DataSet(BaseModel):
     """One in the catalogue."""
 
     path: str | None  # None unless it is a file or a folder on this machine
+    needs_credentials: bool
 
 
 class Survey(BaseModel):
@@ -53,7 +54,6 @@ def survey(folder: Path, arguments: Sequence[str]) -> Survey:
         answer = Path(scratch, "survey.json")
         command = [sys.executable, "-P", "-c", start, f"--answer={answer}", f"--project={folder}"]
         try:
-            # Elsewhere, so that the project's logging leaves no file in its snapshot.
             done = subprocess.run(
                 [*command, *arguments],
                 cwd=scratch,

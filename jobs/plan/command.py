@@ -19,7 +19,8 @@ _SHELL_SYNTAX = re.compile(r"[^\w @%+=:,./^\-\u00a0-\U0010ffff]")
 _WILDCARD = re.compile(r"[*?\[(\\]")
 _ESCAPES_QUOTES = {Quoting.SINGLE: re.compile(r"['\\]"), Quoting.DOUBLE: re.compile(r'["$`\\\n]')}
 _UNSAFE_PLACES = {
-    Quoting.SINGLE: "is in single quotes or escaped. Put it in double quotes",
+    Quoting.SINGLE: "is in single quotes. Put it in double quotes",
+    Quoting.ESCAPED: "is escaped, or in a quoted here-document. Put it in double quotes",
     Quoting.EVALUATED: "is read as code there, as by `sh -c` or `eval`. Run the program directly",
 }
 
@@ -72,7 +73,7 @@ def _check_choices(name: str, quoting: Quoting, document: Document, findings: Fi
             findings.refuse(
                 document.where(*at),
                 f"This value of '{name}' would be read as shell code. Put its slot in single "
-                "quotes, or pass a plain name for it.",
+                "quotes and outside `sh -c`, or pass a plain name for it.",
             )
 
 

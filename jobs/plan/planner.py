@@ -38,6 +38,10 @@ class Draft:
     sources: Sources
     step: str = ""  # its name in a pipeline
 
+    @property
+    def parts(self) -> Mapping[str, "Draft"]:
+        return {"": self}
+
     def map(self, change: Callable[["Draft"], "Draft"]) -> "Draft":
         return change(self)
 

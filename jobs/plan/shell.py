@@ -17,7 +17,8 @@ class Quoting(Enum):
     NONE = auto()
     ASSIGNMENT = auto()  # unquoted, in a word like NAME=...
     DOUBLE = auto()  # also a comment, and a here-document that expands variables
-    SINGLE = auto()  # wherever a variable would not be expanded
+    SINGLE = auto()
+    ESCAPED = auto()  # wherever else a variable would not be expanded
     EVALUATED = auto()  # expanded, and then read as code
 
 
@@ -51,7 +52,7 @@ class _Scanner:
         if char == MARK:
             self._pass(self._at + 1, self._quoting(level))
         elif char == "\\":
-            self._pass(self._at + 2, Quoting.SINGLE)
+            self._pass(self._at + 2, Quoting.ESCAPED)
         elif char == '"':
             level.in_quotes = not level.in_quotes
             self._at += 1
@@ -70,13 +71,14 @@ class _Scanner:
 
     def _step_unquoted(self, level: _Level, char: str) -> None:
         if char == "'" or self._starts("$'"):
-            self._pass_match(r"'[^']*'?|\$'(?:\\.|[^'\\])*'?", Quoting.SINGLE)
+            inside = Quoting.EVALUATED if self._is_evaluated(level) else Quoting.SINGLE
+            self._pass_match(r"'[^']*'?|\$'(?:\\.|[^'\\])*'?", inside)
         elif char == "#" and self._at == level.word_start:
             self._pass_match(r"[^\n]*", Quoting.DOUBLE)
         elif self._starts("<<<"):
             self._at += 3
         elif not level.evaluated and (heredoc := _HEREDOC.match(self._text, self._at)):
-            self._heredocs.append((heredoc[2], Quoting.SINGLE if heredoc[1] else Quoting.DOUBLE))
+            self._heredocs.append((heredoc[2], Quoting.ESCAPED if heredoc[1] else Quoting.DOUBLE))
             self._at = heredoc.end()
         else:
             self._at += 1

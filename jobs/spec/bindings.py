@@ -10,6 +10,9 @@ from jobs.spec.pipeline import Source
 
 _BINDING = re.compile(r"\$\{\{\s*parent\.([^\s{}]*)\s*\}\}")
 _LEGACY = re.compile(r"\$\{\{\s*((?:inputs|outputs|jobs)\.[\w.]+)\s*\}\}")
+_SLIP = re.compile(
+    r"\$?\{+\s*parent\.[\w.]+\s*\}*|\$\{\{\s*\w+\.(inputs|outputs|jobs)\.[\w.]+\s*\}*"
+)
 # These see only the step's own inputs and outputs.
 _INNER_KEYS = ("command", "component", "trial", "args", "task")
 _FORMS = "${{parent.inputs.NAME}} or ${{parent.jobs.STEP.outputs.NAME}}"
@@ -33,6 +36,8 @@ class Scope:
                 bound[key] = source
         for key in node.names("outputs"):
             self._bind_output(node, key, Source(self.prefix + name, key))
+            for at, _ in list(node.texts("outputs", key)):
+                self._fill_literals(node, at)
         for key in node.data.keys() - {"inputs", "outputs", *_INNER_KEYS}:
             for at, _ in list(node.texts(key)):
                 self._fill_literals(node, at)
@@ -107,6 +112,9 @@ class Scope:
     def _fill_literals(self, node: Document, at: KeyPath) -> None:
         """As in `compute: ${{parent.inputs.cluster}}`, or in the middle of a text."""
         text, place = node.get(*at), node.place(*at)
+        if slip := _SLIP.search(_BINDING.sub("", text)):
+            self._give_up(node, at, f"'{slip[0]}' is no complete binding. Write {_FORMS}.")
+            return
         if not (matches := list(_BINDING.finditer(text))):
             return
         filled = text

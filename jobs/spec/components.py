@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from jobs.findings import Findings, suggest
 from jobs.spec.document import NULLS, Document, Unquoted
 from jobs.spec.job import UNBOUND
@@ -12,6 +14,7 @@ from jobs.spec.yaml_reader import read_document
 _LITERAL_TYPES = ("string", "integer", "number", "boolean")
 _TAKEN_KEYS = ("command", "code", "environment", "environment_variables", "queue_settings")
 _MERGED_KEYS = ("resources", "distribution")
+_FLAG = TypeAdapter(bool)
 _EXAMPLES = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
 
 
@@ -38,6 +41,16 @@ class ComponentFiles:
             label = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
             self._read[file] = read_document(file, self._findings, str(label))
         return self._read[file].below()
+
+
+def read_flag(document: Document, key: str, findings: Findings, *, default: bool) -> bool:
+    if (given := document.get(key)) is None:
+        return default
+    try:
+        return _FLAG.validate_python(given)
+    except ValidationError:
+        findings.refuse(document.where(key), f"{key} is '{given}'. Give true or false.")
+        return default
 
 
 def take_keys(node: Document, component: Document) -> None:
@@ -69,12 +82,33 @@ def connect_ports(
                     f"The component has no {section[:-1]} '{name}'. {remedy}",
                 )
                 del node.data[section][name]
-    for name in component.names("inputs"):
-        _connect_input(node, name, component.below("inputs", name), findings)
+    swept, ports = node.names("search_space"), component.names("inputs")
+    for name in swept:
+        if name not in ports:
+            remedy = suggest(name, ports, "Add it to the trial's inputs.")
+            findings.refuse(
+                node.where("search_space", name), f"The trial has no input '{name}'. {remedy}"
+            )
+    for name in ports:
+        connect = _connect_swept if name in swept else _connect_input
+        connect(node, name, component.below("inputs", name), findings)
     for name in component.names("outputs"):
         if node.get("outputs", name) is None:
             node.put(("outputs", name), {}, component.place("outputs", name))
         _take_settings(node, ("outputs", name), component.below("outputs", name))
+
+
+def _connect_swept(node: Document, name: str, port: Document, findings: Findings) -> None:
+    at, kind = ("search_space", name), str(port.get("type")).lower()
+    for path, value in node.texts(*at, "values"):
+        if len(path) == len(at) + 2 and (problem := _problem_with(value, kind, port)):
+            findings.refuse(node.where(*path), f"Input '{name}' {problem} ({port.where()}).")
+    drawn = str(node.get(*at, "type")).lower()
+    if kind == "integer" and drawn in ("uniform", "loguniform", "normal", "lognormal"):
+        findings.refuse(
+            node.where(*at),
+            f"Input '{name}' is an integer ({port.where()}). Draw it with q{drawn}.",
+        )
 
 
 def _connect_input(node: Document, name: str, port: Document, findings: Findings) -> None:
@@ -85,7 +119,7 @@ def _connect_input(node: Document, name: str, port: Document, findings: Findings
     if value is None or (isinstance(value, Unquoted) and value in NULLS and kind != "string"):
         value = port.get("default")
         place = node.place(*at) if value is None else port.place("default")
-        if value is None and port.get("optional") is not True:
+        if value is None and not read_flag(port, "optional", findings, default=False):
             findings.refuse(
                 place.label,
                 f"The component needs the input '{name}' ({port.where()}). Give it a value.",
@@ -116,7 +150,7 @@ def _problem_with(value: object, kind: str, port: Document) -> str | None:
         return f"is data, but the component takes a {kind}. Give it a value"
     if (choices := port.get("enum")) and value not in choices:
         return f"can't be '{value[:60]}'. Use one of {', '.join(map(str, choices))}"
-    if kind == "string" or (kind == "boolean" and value.lower() in ("true", "false")):
+    if kind not in _EXAMPLES or (kind == "boolean" and value.lower() in ("true", "false")):
         return None
     number = _number(value) if kind != "boolean" else None
     if number is None or (kind == "integer" and not value.lstrip("+-").isdecimal()):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from jobs.findings import Findings, RefusedError, nearest, refusal, suggest
 from jobs.spec.bindings import Scope
-from jobs.spec.components import ComponentFiles, connect_ports, take_keys
+from jobs.spec.components import ComponentFiles, connect_ports, read_flag, take_keys
 from jobs.spec.document import Document
 from jobs.spec.job import is_remote
 from jobs.spec.known_keys import conform
@@ -48,7 +48,6 @@ class Flattener:
         self._findings, self._files = findings, ComponentFiles(findings)
         self._steps: dict[str, StepDocument] = {}
         self._groups: dict[str, Scope] = {}  # the nested pipelines
-        self._broken: set[str] = set()
         self._nodes_seen = 0
 
     def flatten(self, pipeline: Document) -> tuple[dict[str, StepDocument], dict[str, Source]]:
@@ -58,6 +57,12 @@ class Flattener:
         self._check_unused(scope)
         needs = {name: self._connect(step.document) for name, step in self._steps.items()}
         outputs = {key: self._writer(source) for key, source in scope.writers.items()}
+        for key, source in outputs.items():
+            if source.step in self._groups:
+                self._findings.refuse(
+                    pipeline.where("outputs", key),
+                    f"No step inside {source.step} writes '{source.output}'. Bind one to it.",
+                )
         return {name: self._steps[name] for name in self._in_order(needs)}, outputs
 
     def join_component(
@@ -67,17 +72,6 @@ class Flattener:
         if component := self._files.component_of(node, key):
             del node.data[key]
             conform(component, self._findings, table)
-            swept = [name for name in node.names("search_space") if not node.get("inputs", name)]
-            for name in swept:  # they have no value yet
-                if name in component.names("inputs"):
-                    del component.data["inputs"][name]
-                else:
-                    inputs = component.names("inputs")
-                    remedy = suggest(name, inputs, "Add it to the trial's inputs.")
-                    self._findings.refuse(
-                        node.where("search_space", name),
-                        f"The trial has no input '{name}'. {remedy}",
-                    )
             connect_ports(node, written, component, self._findings)
         return component
 
@@ -101,47 +95,49 @@ class Flattener:
             bound = scope.bind(name, node)
             step = StepDocument(node, kind, Step(bound={} if depth else bound))
             try:
-                if not self._add(flat, step, pipeline.below("jobs", name), depth):
-                    self._broken.add(flat)
+                self._add(flat, step, pipeline.below("jobs", name), depth)
             except RefusedError as refused:  # a component's file can't be read
                 if self._nodes_seen > MAX_STEPS or depth:
                     raise
                 self._findings.extend(refused.findings)
-                self._broken.add(flat)
 
-    def _add(self, name: str, given: StepDocument, written: Document, depth: int) -> bool:
-        """False if its component can't be found."""
+    def _add(self, name: str, given: StepDocument, written: Document, depth: int) -> None:
         node, kind, step = given.document, given.kind, given.step
         key = "trial" if kind == "sweep" else "component"
         if kind in AZURE_ONLY_TYPES or is_registered(node.get(key)):
             if key in node.data and not is_registered(node.get(key)):
                 if not (component := self._files.component_of(node, key)):
-                    return False
+                    return
                 node.graft((key,), component)
             self._steps[name] = StepDocument(node, "passed", step)
-            return True
+            return
         conform(node, self._findings, f"{kind}_step")
         if kind != "command" or node.get(key) is not None:
             table = "pipeline_component" if kind == "pipeline" else "command_component"
             if not (component := self.join_component(node, written, key, table)):
-                return False
+                return
+            is_deterministic = read_flag(
+                component, "is_deterministic", self._findings, default=True
+            )
+            step = step.replace(is_deterministic=is_deterministic)
             if kind == "pipeline":
-                self._nest(name, node, component, depth)
-                return True
+                self._nest(name, StepDocument(node, kind, step), component, depth)
+                return
             take_keys(node, component)
-            step = step.replace(is_deterministic=component.get("is_deterministic") is not False)
         for ignored in ("name", "experiment_name"):  # a step has its key, and the pipeline's
             node.data.pop(ignored, None)
         self._steps[name] = StepDocument(node, kind, step)
-        return True
 
-    def _nest(self, name: str, node: Document, component: Document, depth: int) -> None:
+    def _nest(self, name: str, outer: StepDocument, component: Document, depth: int) -> None:
+        node = outer.document
         for section in ("inputs", "outputs"):
             component.graft((section,), node, (section,))
         scope = self._groups[name] = Scope(component, name + NESTING, self._findings)
         before = set(self._steps)
         self._expand(scope, depth + 1)
         for inner in (step for key, step in self._steps.items() if key not in before):
+            if not outer.step.is_deterministic:
+                inner.step = inner.step.replace(is_deterministic=False)
             if node.get("compute") and not inner.document.get("compute"):
                 inner.document.graft(("compute",), node, ("compute",))
 
@@ -188,8 +184,8 @@ class Flattener:
             if not (named := Source.parse(str(node.get(*at)))):
                 continue
             source, place = self._writer(named), node.place(*at)
-            if source.step in self._broken or source.step not in self._steps | self._groups:
-                continue
+            if source.step not in self._steps and source.step not in self._groups:
+                continue  # its component is missing, which has been reported
             if (
                 outputs := self._outputs_of(source.step)
             ) is not None and source.output not in outputs:

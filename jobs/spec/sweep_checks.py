@@ -54,6 +54,11 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
             )
         if expression.type.endswith("loguniform"):
             _check_exponents(sweep, name, where, findings)
+        furthest = (expression.mu + 7 * expression.sigma) * math.log(sweep.sampling_algorithm.base)
+        if expression.type.endswith("lognormal") and furthest > _LARGEST_EXPONENT:
+            findings.refuse(
+                where, f"mu and sigma of '{name}' are of its logarithm. Make them smaller."
+            )
     if policy and sampling == "bayesian":
         findings.warn(
             document.where("early_termination"),

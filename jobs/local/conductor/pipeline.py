@@ -1,6 +1,7 @@
 """Run each of a pipeline's steps once those that it needs have completed."""
 
 import time
+from collections import Counter
 from pathlib import Path
 
 from jobs.backend import Run, Status
@@ -10,7 +11,7 @@ from jobs.local.ending import finish_if_abandoned
 from jobs.local.lifetime import POLL_SECONDS, Cancellation, Outcome
 from jobs.local.store import JobFolder
 from jobs.plan.plan import PipelinePlan, Plan
-from jobs.plan.signatures import Signature, signature, why_never_reused
+from jobs.plan.signatures import Signature, planned_signatures, signature, why_never_reused
 from jobs.plan.snapshots import data_version, version_of
 from jobs.spec import expressions
 from jobs.spec.job import is_remote
@@ -32,6 +33,9 @@ class PipelineRun:
         self._waiting = dict.fromkeys(plan.parts)  # for other steps; an ordered set
         self._ready: dict[str, None] = {}  # waiting for cores
         self._signatures: dict[str, Signature] = {}
+        planned = {name: version_of(each) for name, each in planned_signatures(plan).items()}
+        counts = Counter(planned.values())
+        self._twins = {name for name in planned if counts[planned[name]] > 1}
         earlier = record.resumes and JobFolder.named(folder.home, record.resumes)
         self._resumed = finish_if_abandoned(earlier).children if earlier else {}
         children.runs = {
@@ -77,10 +81,11 @@ class PipelineRun:
 
     def _advance(self) -> None:
         """In order, so that a chain of reused or given-up steps is settled in one pass."""
-        runs = self._children.runs
+        runs, running = self._children.runs, set(self._children.running)
         for name in list(self._waiting):
-            busy = {*self._waiting, *self._ready, *self._children.running}
-            if self._needs[name] & busy:
+            if any(
+                n in self._waiting or n in self._ready or n in running for n in self._needs[name]
+            ):
                 continue
             del self._waiting[name]
             if lacking := sorted(
@@ -101,6 +106,8 @@ class PipelineRun:
         self._signatures[name] = signature(part, lambda step: runs[step].name) | {
             "--env": version_of(setup)
         }
+        if name in self._twins:  # as in an ensemble, where one run mustn't stand for both
+            self._signatures[name]["name"] = name
         return self._why_not_reusable(name) or self._reuse.find(name, self._signatures[name], part)
 
     def _why_not_reusable(self, name: str) -> str | None:

@@ -45,9 +45,10 @@ REGISTRY = """
         }
     """
 CATALOGUE = """
-    numbers: {type: json.JSONDataset, filepath: data/numbers.json}
+    numbers: {type: json.JSONDataset, filepath: data/numbers.json, versioned: true}
     "{space}.note": {type: text.TextDataset, filepath: "data/{space}.txt", versioned: true}
-    remote: {type: json.JSONDataset, filepath: "memory://bucket/numbers.json"}
+    remote: {type: json.JSONDataset, filepath: "memory://bucket/n.json", credentials: storage}
+    big.scaled: {type: CachedDataset, dataset: {type: json.JSONDataset, filepath: data/scaled.json}}
     report: {type: json.JSONDataset, filepath: data/report.json}
     """
 
@@ -67,7 +68,8 @@ def kedro_project(project):
         "sums/conf/base/parameters.yml", "{nodes: 9, each: 2, big: {nodes: 2, factor: 10}}"
     )
     project.write("sums/conf/local/credentials.yml", "storage: {key: hunter2}")
-    project.write("sums/data/numbers.json", "[1, 2]")
+    project.write("sums/data/numbers.json/2025-01-01/numbers.json", "[7]")
+    project.write("sums/data/numbers.json/2026-01-01/numbers.json", "[1, 2]")
     project.write("sums/.gitignore", "data/")
 
 
@@ -115,13 +117,14 @@ def test_kedro_azuremls_mark_works_and_remote_data_is_never_reused(project):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
+        ({"kedro_pipeline": "other"}, "warning: 'remote' has credentials"),
         (
             {"kedro_pipeline": "othre"},
             "error: The project has no pipeline 'othre'. Did you mean 'other'?",
         ),
         (
-            {"kedro_params": ["big.nodes=0"]},
-            "error: big.scale is sized by params:nodes, which is 0",
+            {"kedro_params": ["big.nodes=null"]},
+            "error: big.scale is sized by params:nodes, which is None",
         ),
         (
             {"kedro_params": ["each=[1,2], big.facter=1"]},
@@ -134,8 +137,11 @@ def test_a_slip_in_the_flags_is_named(project, flags, said):
 
 
 def test_a_project_that_fails_to_import_is_refused_with_its_line(project):
-    project.write("sums/src/sums/pipeline_registry.py", "\n# first\nimport no_such_module")
-    assert "pipeline_registry.py:2 (ModuleNotFoundError" in project.findings(job="sums")[-1]
+    registry = "from kedro.framework.project import find_pipelines as register_pipelines"
+    project.write("sums/src/sums/pipeline_registry.py", registry)
+    project.write("sums/src/sums/pipelines/__init__.py")
+    project.write("sums/src/sums/pipelines/train/__init__.py", "# first\nimport no_such_module")
+    assert "train/__init__.py:2 (ModuleNotFoundError" in project.findings(job="sums")[-1]
 
 
 def test_the_decorator_changes_nothing_under_kedro_run(project):

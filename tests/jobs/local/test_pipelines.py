@@ -104,6 +104,15 @@ def test_what_azure_never_reuses_is_run_again(local):
     ]
 
 
+def test_twin_steps_keep_their_own_runs(local):
+    write_steps(local, a=("true",), b=("true",))
+    first, again = (
+        [step["name"] for step in local.submit()["children"].values()] for _ in range(2)
+    )
+    assert first == again
+    assert len(set(first)) == 2
+
+
 def test_independent_steps_meet_on_their_own_cores_and_outlive_a_failure(local, two_cores):
     cores = "python -c 'import os; print(*os.sched_getaffinity(0))' > \"$MEET/$0\"; "
     meet = 'until [ -s "$MEET/a" -a -s "$MEET/b" ]; do sleep 0.05; done'

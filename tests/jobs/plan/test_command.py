@@ -79,7 +79,7 @@ def test_a_plain_value_is_left_for_azure_to_paste(project):
         ('echo "a" \'b "${{inputs.x}}"\'', "single quotes"),
         ("echo $'${{inputs.x}}'", "single quotes"),
         ("echo \\${{inputs.x}}", "escaped"),
-        ("cat <<'END'\n${{inputs.x}}\nEND", "single quotes"),
+        ("cat <<'END'\n${{inputs.x}}\nEND", "here-document"),
         ('bash -c "echo a; echo ${{inputs.x}}"', "read as code"),
         ('cd .; /bin/sh -e -c "echo $(echo ${{inputs.x}})"', "read as code"),
         ("eval echo ${{inputs.x}}", "read as code"),

@@ -152,6 +152,24 @@ def test_nested_pipelines_are_flattened(project):
     assert plan.parts["b__second"].job.outputs["model"].mode == "upload"
 
 
+@pytest.mark.parametrize("word", ["no", "Off", '"false"', "0"])
+def test_a_flag_is_read_as_the_sdk_reads_it(project, word):
+    edited(project, "is_deterministic: false", f"is_deterministic: {word}", "parts/train.yml")
+    edited(project, "optional: true", "optional: yes", "parts/train.yml")
+    assert not project.plan().job.steps["train"].is_deterministic
+
+
+def test_a_nested_pipeline_hands_down_its_flag_and_must_write_its_outputs(project):
+    inner = (
+        "jobs: {a: {command: ls, environment: {image: python}}}\noutputs: {o: {type: uri_folder}}"
+    )
+    project.write("inner.yml", f"{inner}\nis_deterministic: false")
+    project.write("job.yml", "outputs: {o: }\njobs: {g: {type: pipeline, component: inner.yml}}")
+    assert not project.plan().job.steps["g__a"].is_deterministic
+    (finding,) = project.findings("jobs.g.outputs.o=${{parent.outputs.o}}")
+    assert "No step inside g writes 'o'" in finding
+
+
 def test_a_components_includes_join_its_code(project):
     project.write("shared/tools.py")
     edited(project, "code: src", "code: src\nadditional_includes: [../shared]", "parts/train.yml")
@@ -191,6 +209,14 @@ def test_a_components_includes_join_its_code(project):
             "parent.outputs.result",
             "job.yml:14",
             "names nothing that can be read",
+        ),
+        ("inputs.rate}}", "inputs.rate}", "job.yml:14", "is no complete binding"),
+        ("parent.inputs.rate", "parnet.inputs.rate", "job.yml:14", "is no complete binding"),
+        (
+            "      rows:",
+            "      rows: {path: 'azureml:a/${{parent.inputs.dir}}'}",
+            "job.yml:21",
+            "no input 'dir'",
         ),
         ("      lr:", "      lrr:", "job.yml:14", "no input 'lrr'. Did you mean 'lr'?"),
         (

@@ -50,6 +50,24 @@ def test_the_printed_plan_is_a_sweep_for_the_sdk_and_for_us(project):
             "10: error",
             "read as shell code",
         ),
+        (
+            "'${{search_space.layers}}'",
+            "; sh -c '${{search_space.layers}}';",
+            "10: error",
+            "read as shell code",
+        ),
+        (
+            "'${{search_space.layers}}'",
+            "\\${{search_space.layers}}",
+            "10: error",
+            "read as shell code",
+        ),
+        (
+            "loguniform, min_value: -9, max_value: -2",
+            "lognormal, mu: 1000, sigma: 1",
+            "9: error",
+            "of its logarithm",
+        ),
         ("[4, 4]", "it's", "10: error", "read as shell code"),
         ("random", "grid", "9: error", "grid sampling takes only choice"),
         ("random", "randon", "7: error", "Did you mean 'random'?"),
@@ -88,3 +106,27 @@ def test_any_key_in_the_wrong_form_gives_findings_and_no_crash(project, value):
             "job.yml", "\n".join([*lines[:index], f"{line.partition(':')[0]}: {value}", *after])
         )
         assert all(finding.count(": ") >= 2 for finding in project.findings())
+
+
+def test_a_steps_draws_are_held_to_its_components_inputs(project):
+    project.write(
+        "job.yml",
+        """
+        jobs:
+          tune:
+            type: sweep
+            trial:
+              command: train ${{inputs.a}} ${{inputs.b}}
+              inputs: {a: {type: integer, max: 5}, b: {type: integer}}
+              environment: {image: python}
+            sampling_algorithm: random
+            search_space:
+              a: {type: choice, values: [1, 99]}
+              b: {type: uniform, min_value: 1, max_value: 9}
+            objective: {goal: minimize, primary_metric: loss}
+            limits: {max_total_trials: 9}
+        """,
+    )
+    too_large, not_whole = project.findings()
+    assert too_large.startswith("job.yml:10: error: Input 'a' is 99. Make it 5 or less")
+    assert not_whole.endswith("Draw it with quniform.")
