@@ -3,15 +3,17 @@
 import functools
 import json
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobs.azure import pinning
 from jobs.azure.cloud import current_cloud
+from jobs.azure.lookahead import Question, look_ahead
 from jobs.azure.preflight import find_target, preflight
 from jobs.backend import DEFAULT_EXPERIMENT, Run, Status
 from jobs.data.assets import Assets, AssetVersion
-from jobs.findings import Findings, refusal
+from jobs.findings import Findings, RefusedError, refusal
 from jobs.plan.counts import on_nodes
 from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
 from jobs.plan.planner import AnyDraft, Draft
@@ -40,15 +42,19 @@ class AzureBackend:
         self._outputs, self._home, self._progress = stack.outputs, home, progress
 
     @functools.cached_property
-    def workspace(self) -> "Workspace":
+    def _unchecked_workspace(self) -> "Workspace":
         from jobs.azure.session import Session
         from jobs.azure.workspace import Workspace
 
         session = Session(current_cloud(), self._outputs.tenant_id, self.stack)
-        workspace = Workspace(session, self._outputs)
-        # The first request, so that no login, no role and no workspace each say just that.
-        _ = workspace.properties
-        return workspace
+        session.log_in()
+        return Workspace(session, self._outputs)
+
+    @property
+    def workspace(self) -> "Workspace":
+        # The first request, so that no role and no workspace each say just that.
+        _ = self._unchecked_workspace.properties
+        return self._unchecked_workspace
 
     @functools.cached_property
     def _family(self) -> "Family":
@@ -60,7 +66,8 @@ class AzureBackend:
     def _quota(self) -> "Quota":
         from jobs.azure.quota import Quota
 
-        return Quota(self.workspace.session, self._outputs.subscription_id, self._outputs.location)
+        session = self._unchecked_workspace.session
+        return Quota(session, self._outputs.subscription_id, self._outputs.location)
 
     @property
     def clusters(self) -> Collection[str]:
@@ -80,6 +87,7 @@ class AzureBackend:
             return draft.map(lambda part: pinning.note_unpinned(part, findings))
         if findings.refused:
             return draft
+        look_ahead(self._questions(draft), first=lambda: self.workspace)
         draft = draft.map(lambda part: pinning.pin(part, self.workspace, findings))
         draft = draft.map(lambda part: self._check_quota(part, findings))
         if draft.job.name and self.workspace.job(draft.job.name.lower()):
@@ -88,6 +96,16 @@ class AzureBackend:
                 "A job of this name exists. Remove it to have one made.",
             )
         return draft
+
+    def _questions(self, draft: AnyDraft) -> list[Question]:
+        """All that can be asked before anything is staged."""
+        from jobs.azure.workspace import OUR_FILES
+
+        workspace, parts = self._unchecked_workspace, draft.parts.values()
+        used = (asset for part in parts for _, asset in self.assets.used_by(part.job))
+        uris = {OUR_FILES, *(asset.declared.path for asset in used)}
+        folders = [functools.partial(workspace.folder, uri) for uri in uris]
+        return [lambda: self._quota, *folders, *pinning.questions(parts, workspace)]
 
     def _check_quota(self, draft: Draft, findings: Findings) -> Draft:
         if target := find_target(draft.job, self._outputs):
@@ -100,25 +118,41 @@ class AzureBackend:
         from jobs.azure.plans import StoredPlan
         from jobs.azure.runs import AzureJob
         from jobs.azure.submission import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY, create_once
-        from jobs.azure.uploads import Uploader
 
         sdk.check_job(plan.to_data())
-        used = (asset for part in plan.parts.values() for _, asset in self.assets.used_by(part.job))
-        for asset in {str(asset): asset for asset in used}.values():
-            self.stage(asset, thorough=False)
-        uploader, plans = Uploader(self.workspace, self._progress), self._family.plans
-        plan = plan.map(lambda _, part: uploader.upload(part))
+        plans, experiment = self._family.plans, plan.job.experiment_name or DEFAULT_EXPERIMENT
+        is_pipeline = isinstance(plan, PipelinePlan)
+        plan = self._upload(plan, [lambda: plans.latest(experiment)] if is_pipeline else [])
         targets = {name: find_target(part.job, self._outputs) for name, part in plan.parts.items()}
-        clusters = {name: target.logical for name, target in targets.items() if target}
         # Stored before it is pointed at an earlier job's outputs, so no rerun resumes by accident.
-        properties = {PLAN_PROPERTY: plans.write(StoredPlan(plan, clusters))}
-        if isinstance(plan, PipelinePlan):
-            experiment = plan.job.experiment_name or DEFAULT_EXPERIMENT
+        stored = StoredPlan(plan, {name: each.logical for name, each in targets.items() if each})
+        properties = {PLAN_PROPERTY: stored.key}
+        if is_pipeline:
             properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
-            plans.mark_latest(experiment, properties[PLAN_PROPERTY])
         plan = self._resuming(plan, resume) if resume else plan
-        made = create_once(self.workspace, plan, clusters.get(""), properties)
+        with ThreadPoolExecutor(1) as beside:
+            storing = beside.submit(plans.write, stored)
+            made = create_once(self.workspace, plan, stored.clusters.get(""), properties)
+        try:
+            storing.result()
+            if is_pipeline:
+                plans.mark_latest(experiment, stored.key)
+        except RefusedError as refused:  # the job runs all the same
+            self._progress.say(f"`rerun` won't find this job's plan. {refused.findings[0].message}")
         return AzureJob(self.workspace, made).summary(self.stack)
+
+    def _upload(self, plan: AnyPlan, more: list[Question]) -> AnyPlan:
+        from jobs.azure.staging import Staging
+        from jobs.azure.uploads import Uploader
+
+        parts, uploader = plan.parts.values(), Uploader(self.workspace, self._progress)
+        assets = {str(asset): asset for part in parts for _, asset in self.assets.used_by(part.job)}
+        stagings = [Staging(self.workspace, asset, thorough=False) for asset in assets.values()]
+        questions = [question for staging in stagings for question in staging.questions()]
+        look_ahead([*questions, *uploader.questions(parts), *more])
+        for staging in stagings:
+            staging.stage(self._home, self._progress)
+        return plan.map(lambda _, part: uploader.upload(part))
 
     def _resuming(self, plan: AnyPlan, name: str) -> AnyPlan:
         """With the mounted outputs of what didn't complete."""
@@ -142,10 +176,10 @@ class AzureBackend:
 
         return plan.map(resumed)
 
-    def stage(self, asset: AssetVersion, *, thorough: bool) -> bool:
-        from jobs.azure.staging import stage_asset
+    def stage(self, asset: AssetVersion) -> bool:
+        from jobs.azure.staging import Staging
 
-        return stage_asset(self.workspace, asset, self._home, self._progress, thorough=thorough)
+        return Staging(self.workspace, asset, thorough=True).stage(self._home, self._progress)
 
     def push_image(self, plan: Plan) -> str:
         from jobs.azure.registry import push_image

@@ -9,8 +9,10 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import requests
 from azure.core.exceptions import AzureError
 from azure.storage.blob import ContainerClient, ExponentialRetry
+from requests.adapters import HTTPAdapter
 
 from jobs.azure.session import Session, status_of
 from jobs.plan.snapshots import file_digest
@@ -18,12 +20,17 @@ from jobs.plan.tree import Tree
 from jobs.progress import Progress
 
 T = TypeVar("T")
-_PARALLEL_FILES, _PARALLEL_BLOCKS = 8, 4
+# A small file costs a round trip and no memory to speak of, so more of them go at once.
+_PARALLEL_SMALL_FILES, _PARALLEL_FILES, _PARALLEL_BLOCKS = 32, 8, 4
+_SMALL_BYTES = 2**20
 _BLOCK_BYTES = 8 * 2**20
 
 
 def _options() -> dict[str, Any]:
+    connections = requests.Session()  # whose own pool would keep only ten open
+    connections.mount("https://", HTTPAdapter(pool_maxsize=_PARALLEL_SMALL_FILES))
     return {
+        "session": connections,
         # The library's own first wait is 15 seconds.
         "retry_policy": ExponentialRetry(
             initial_backoff=0, increment_base=2, random_jitter_range=1
@@ -124,7 +131,9 @@ class BlobFolder:
 
         if files:
             with progress.transfer(f"Uploading {label}", sum(sizes.values())) as advance:
-                self._in_parallel("upload", send, files)
+                small = {name for name in files if sizes[name] <= _SMALL_BYTES}
+                self._in_parallel("upload", send, small, _PARALLEL_SMALL_FILES)
+                self._in_parallel("upload", send, files.keys() - small, _PARALLEL_FILES)
 
     def download(self, targets: dict[str, Path], advance: Callable[[int], None]) -> None:
         def fetch(name: str) -> None:
@@ -135,10 +144,12 @@ class BlobFolder:
                 )
                 advance(blob.readinto(file))
 
-        self._in_parallel("download", fetch, targets)
+        self._in_parallel("download", fetch, targets, _PARALLEL_FILES)
 
-    def _in_parallel(self, verb: str, move: Callable[[str], None], names: Iterable[str]) -> None:
-        pool = ThreadPoolExecutor(_PARALLEL_FILES)
+    def _in_parallel(
+        self, verb: str, move: Callable[[str], None], names: Iterable[str], at_once: int
+    ) -> None:
+        pool = ThreadPoolExecutor(at_once)
         try:
             for _ in pool.map(lambda name: self._call(verb, name, lambda: move(name)), names):
                 pass  # iterating raises the first failure

@@ -53,7 +53,7 @@ class Doctor:
             current_cloud(), self.outputs.tenant_id if self.outputs else None, self.stack
         )
         try:
-            session.call("log in", lambda: session.login.get_token(session.cloud.scope))
+            session.log_in()
         except RefusedError as refused:
             self.findings.extend(refused.findings)
             return

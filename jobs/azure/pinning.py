@@ -1,10 +1,12 @@
 """Turn each `@latest` into a version, and find out now if an asset is missing."""
 
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
+from jobs.azure.lookahead import Question
 from jobs.findings import Findings
 from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
@@ -23,6 +25,14 @@ def note_unpinned(draft: Draft, findings: Findings) -> Draft:
         if not reference.version:
             findings.note(draft.document.where(*at), f"{reference} is pinned only when you submit.")
     return draft
+
+
+def questions(drafts: Collection[Draft], workspace: "Workspace") -> Iterator[Question]:
+    """Those that `pin` will ask, each once."""
+    for kind, reference in {found[1:] for draft in drafts for found in _references(draft)}:
+        yield functools.partial(workspace.find_version, kind, reference)
+    for name in {name for draft in drafts for _, name in _datastores(draft)}:
+        yield functools.partial(workspace.datastore, name)
 
 
 def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
@@ -44,7 +54,11 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 f"{reference} can't be pinned, so a rerun may differ. Use azureml://registries/"
                 f"azureml/environments/{reference.name.removeprefix(_CURATED)}/labels/latest.",
             )
-    _check_datastores(draft, workspace, findings)
+    for at, name in _datastores(draft):
+        if not workspace.datastore(name):
+            findings.object_to(
+                draft.document.where(*at), f"Azure has no datastore {name}. Mend its name."
+            )
     return draft
 
 
@@ -57,15 +71,11 @@ def _pinned(job: Job, at: KeyPath, reference: Reference) -> Job:
     return job.replace(inputs=job.inputs | {str(at[1]): data})
 
 
-def _check_datastores(draft: Draft, workspace: "Workspace", findings: Findings) -> None:
+def _datastores(draft: Draft) -> Iterator[tuple[KeyPath, str]]:
     for section, parts in (("inputs", draft.job.data_inputs), ("outputs", draft.job.outputs)):
         for key, part in parts.items():
-            match = re.match(r"azureml://datastores/(\w+)/", part.path or "")
-            if match and not workspace.datastore(match[1]):
-                findings.object_to(
-                    draft.document.where(section, key, "path"),
-                    f"Azure has no {part.path}, nor that datastore. Mend its name.",
-                )
+            if match := re.match(r"azureml://datastores/(\w+)/", part.path or ""):
+                yield (section, key, "path"), match[1]
 
 
 def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:

@@ -1,7 +1,9 @@
 """The plans of submitted jobs, kept in the workspace's storage under their own versions."""
 
+import functools
 import json
 from dataclasses import dataclass
+from typing import Any
 
 from jobs.azure.workspace import OUR_FILES, Workspace
 from jobs.findings import refusal
@@ -17,20 +19,25 @@ class StoredPlan:
     plan: AnyPlan  # it names only what is in Azure
     clusters: dict[str, str]  # the logical name of each part's
 
+    def to_data(self) -> dict[str, Any]:
+        data = self.plan.with_job(name=None).to_stored()
+        return data | {"format_version": FORMAT_VERSION, "clusters": self.clusters}
+
+    @property
+    def key(self) -> str:
+        return version_of(self.to_data())
+
 
 class Plans:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
+        self.latest = functools.cache(self._latest)
         self._read: dict[str, StoredPlan | None] = {}
 
-    def write(self, stored: StoredPlan) -> str:
-        """Returns its key."""
-        data = stored.plan.with_job(name=None).to_stored()
-        data |= {"format_version": FORMAT_VERSION, "clusters": stored.clusters}
-        key, folder = version_of(data), self._workspace.folder(_PLANS)
-        if folder.read(f"{key}.json") is None:
-            folder.write(f"{key}.json", json.dumps(data).encode())
-        return key
+    def write(self, stored: StoredPlan) -> None:
+        folder, name = self._workspace.folder(_PLANS), f"{stored.key}.json"
+        if folder.read(name) is None:
+            folder.write(name, json.dumps(stored.to_data()).encode())
 
     def read(self, key: str | None) -> StoredPlan | None:
         if key and key not in self._read:
@@ -40,10 +47,11 @@ class Plans:
             self._read[key] = data and StoredPlan(from_stored(data), data["clusters"])
         return self._read.get(key or "")
 
-    def latest(self, experiment: str) -> str | None:
+    def _latest(self, experiment: str) -> str | None:
         """The key of the experiment's last pipeline, with which the next one is compared."""
         key = self._workspace.folder(_PLANS).read(f"latest/{experiment}")
         return key.decode() if key else None
 
     def mark_latest(self, experiment: str, key: str) -> None:
-        self._workspace.folder(_PLANS).write(f"latest/{experiment}", key.encode())
+        if key != self.latest(experiment):
+            self._workspace.folder(_PLANS).write(f"latest/{experiment}", key.encode())

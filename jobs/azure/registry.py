@@ -35,8 +35,7 @@ def push_image(workspace: Workspace, plan: Plan, progress: Progress) -> str:
 
 
 def _log_in(workspace: Workspace, server: str) -> Login:
-    session = workspace.session
-    token = session.call("log in", lambda: session.login.get_token(session.cloud.scope).token)
+    token = workspace.session.log_in()
     form = {"grant_type": "access_token", "service": server, "access_token": token}
     try:
         response = requests.post(f"https://{server}/oauth2/exchange", data=form, timeout=60)

@@ -1,6 +1,5 @@
 """Make jobs and environments with azure-ai-ml, whose loader has the last word on a job file."""
 
-import functools
 import logging
 import tempfile
 from collections.abc import Callable
@@ -26,16 +25,26 @@ def check_job(data: dict[str, Any]) -> None:
     _load(load_job, data)
 
 
-def create_job(workspace: Workspace, data: dict[str, Any]) -> None:
-    """All that it names must be in Azure already, or the SDK would upload it in its own way."""
+def create_job(workspace: Workspace, data: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns Azure's reply.
+
+    All that it names must be in Azure already, or the SDK would upload it in its own way.
+    """
+    replies = {}
+
+    def keep(reply: Any) -> None:
+        replies[reply.http_request.url.partition("?")[0].rpartition("/")[2]] = reply.http_response
+
+    client = _client(workspace, raw_response_hook=keep)
     # Loaded anew for each try, as the SDK changes the object that it is given.
     try:
         workspace.session.call(
             "create the job",
-            lambda: _client(workspace).jobs.create_or_update(_load(load_job, data)),
+            lambda: client.jobs.create_or_update(_load(load_job, data)),
         )
     except MlException as error:  # it checks a pipeline only now
         raise _refusal(error) from None
+    return dict(replies[data["name"]].json()) if data["name"] in replies else None
 
 
 def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
@@ -59,8 +68,7 @@ def _refusal(error: Exception) -> RefusedError:
     return refusal("", f"azure-ai-ml refuses the job: {' '.join(str(error).split())[:600]}")
 
 
-@functools.cache
-def _client(workspace: Workspace) -> MLClient:
+def _client(workspace: Workspace, **options: Any) -> MLClient:
     cloud, outputs = workspace.session.cloud, workspace.outputs
     # All six keys, or the SDK would ask the public cloud for them. It never reaches storage for us.
     metadata = cloud.model_dump(exclude={"blob_endpoint"}) | {"storage_endpoint": "invalid"}
@@ -73,4 +81,5 @@ def _client(workspace: Workspace) -> MLClient:
         cloud_metadata=metadata,
         enable_telemetry=False,
         **RETRIES,
+        **options,
     )

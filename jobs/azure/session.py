@@ -57,6 +57,10 @@ class Session:
             read_timeout=120,
         )
 
+    def log_in(self) -> str:
+        """Returns the token for Resource Manager."""
+        return self.call("log in", lambda: self.login.get_token(self.cloud.scope).token)
+
     def call(self, doing: str, action: Callable[[], T]) -> T:
         """`doing` completes "Azure refused to ...". The action must be safe to repeat."""
         try:

@@ -29,13 +29,14 @@ def create_once(
     carrier = "tags" if plan.kind == "spark" else "properties"  # the SDK drops a Spark job's
     data[carrier] = data.get(carrier, {}) | ours | dict(properties)
     failure: RefusedError | None = None
+    made = None
     try:
-        sdk.create_job(workspace, data)
+        made = sdk.create_job(workspace, data)
     except RefusedError as error:
         # Azure may have taken it all the same: the reply was lost, or a retry met the first try.
         failure = error
     try:
-        made = workspace.job(name)
+        made = made or workspace.job(name)
     except UnreachableError:
         made = failure = None
     if made and recorded_in(made["properties"]).get("amlstack.submission") == nonce:

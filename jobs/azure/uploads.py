@@ -1,10 +1,12 @@
 """Send what a plan has on this machine to Azure, each version once."""
 
 import functools
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from jobs.azure import sdk
-from jobs.azure.blobs import BlobFolder
+from jobs.azure.lookahead import Question
 from jobs.azure.workspace import OUR_FILES, Workspace
 from jobs.image.building import build_context
 from jobs.plan.plan import Plan
@@ -18,14 +20,32 @@ from jobs.spec.job import Environment, is_remote
 ENVIRONMENT, PUSHED_ENVIRONMENT = "amlstack", "amlstack-pushed"
 
 
+class _Input(NamedTuple):
+    uri: str
+    files: Tree
+
+
 class Uploader:
     """Steps often share their files, which are then looked for once."""
 
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self._workspace, self._progress = workspace, progress
         self._code = functools.cache(self._upload_code)
-        self._inputs: dict[str, str] = {}
+        self._input = functools.cache(_locate_input)
+        self._present = functools.cache(lambda uri: workspace.folder(uri).list())
+        self._sent: set[str] = set()
         self._environments: dict[str | None, str] = {}
+
+    def questions(self, plans: Collection[Plan]) -> Iterator[Question]:
+        """Those that `upload` will ask, each once."""
+        for code in {plan.job.code for plan in plans}:
+            if code and not is_remote(code):
+                yield functools.partial(self._workspace.has_code, Path(code).name)
+        for reference in {reference for plan in plans for reference in _environments(plan)}:
+            yield functools.partial(self._workspace.environment, reference)
+        for path in {data.path for plan in plans for data in plan.job.data_inputs.values()}:
+            if not is_remote(path):
+                yield functools.partial(self._present, self._input(Path(path)).uri)
 
     def upload(self, plan: Plan) -> Plan:
         """The plan, naming only what is in Azure."""
@@ -33,9 +53,7 @@ class Uploader:
         inputs = dict(job.inputs)
         for key, data in job.data_inputs.items():
             if not is_remote(data.path):
-                if data.path not in self._inputs:
-                    self._inputs[data.path] = self._upload_input(key, Path(data.path))
-                inputs[key] = data.replace(path=self._inputs[data.path])
+                inputs[key] = data.replace(path=self._upload_input(key, Path(data.path)))
         code = self._code(job.code) if job.code and not is_remote(job.code) else job.code
         if version not in self._environments:
             self._environments[version] = self._register_environment(plan)
@@ -49,34 +67,47 @@ class Uploader:
         )
 
     def _upload_input(self, key: str, path: Path) -> str:
-        files = data_files(path)
-        uri = f"{OUR_FILES}/inputs/{tree_version(files)}/"
-        self._upload_missing(self._workspace.folder(uri), files, f"the input {key}")
+        uri, files = self._input(path)
+        self._upload_missing(uri, files, f"the input {key}")
         return uri if path.is_dir() else uri + path.name
 
     def _register_environment(self, plan: Plan) -> str:
         environment, version = plan.job.environment, plan.versions.environment
         if not isinstance(environment, Environment):
             return environment
-        build = build_context(plan.job)
-        for name in [PUSHED_ENVIRONMENT, ENVIRONMENT] if build else [ENVIRONMENT]:
-            if self._workspace.environment(Reference(name, version)):
-                return str(Reference(name, version))
-        if build:
-            folder = self._workspace.folder(f"{OUR_FILES}/contexts/{Path(build.path).name}")
-            self._upload_missing(folder, all_files(Path(build.path)), "the build context")
-            environment = environment.replace(build=build.replace(path=f"{folder.url}/"))
+        if registered := next(filter(self._workspace.environment, _environments(plan)), None):
+            return str(registered)
+        if build := build_context(plan.job):
+            uri = f"{OUR_FILES}/contexts/{Path(build.path).name}"
+            self._upload_missing(uri, all_files(Path(build.path)), "the build context")
+            url = self._workspace.folder(uri).url
+            environment = environment.replace(build=build.replace(path=f"{url}/"))
         self._progress.say(f"Registering the environment {ENVIRONMENT}:{version}")
         sdk.create_environment(
             self._workspace, environment.to_data() | {"name": ENVIRONMENT, "version": version}
         )
         return str(Reference(ENVIRONMENT, version))
 
-    def _upload_missing(self, folder: BlobFolder, files: Tree, label: str) -> None:
-        present = {name: blob.sha256 for name, blob in folder.list().items()}
-        missing = {
-            name: file
-            for name, file in files.items()
-            if name not in present or present[name] != file_digest(file)
-        }
-        folder.upload(missing, label, self._progress)
+    def _upload_missing(self, uri: str, files: Tree, label: str) -> None:
+        if uri not in self._sent:
+            self._sent.add(uri)
+            present = self._present(uri)
+            missing = {
+                name: file
+                for name, file in files.items()
+                if name not in present or present[name].sha256 != file_digest(file)
+            }
+            self._workspace.folder(uri).upload(missing, label, self._progress)
+
+
+def _locate_input(path: Path) -> _Input:
+    files = data_files(path)
+    return _Input(f"{OUR_FILES}/inputs/{tree_version(files)}/", files)
+
+
+def _environments(plan: Plan) -> list[Reference]:
+    """The names under which the plan's environment may be registered, the preferred one first."""
+    if not isinstance(plan.job.environment, Environment):
+        return []
+    names = [PUSHED_ENVIRONMENT, ENVIRONMENT] if build_context(plan.job) else [ENVIRONMENT]
+    return [Reference(name, plan.versions.environment) for name in names]

@@ -37,9 +37,12 @@ class Workspace:
             f"/subscriptions/{outputs.subscription_id}/resourceGroups/{outputs.resource_group}"
             f"/{_PROVIDER}/workspaces/{outputs.workspace}"
         )
-        self._datastores: dict[str, BlobFolder] = {}
-        # Each step of a pipeline may ask the same, and all must get the same answer.
+        self._folders: dict[str, BlobFolder] = {}
+        # Remembered, for look_ahead and so that all steps of a pipeline get the same answer.
         self.find_version = functools.cache(self._find_version)
+        self.environment = functools.cache(self._environment)
+        self.has_code = functools.cache(self._has_code)
+        self.datastore = functools.cache(self._datastore)
 
     @functools.cached_property
     def properties(self) -> dict[str, Any]:
@@ -78,17 +81,24 @@ class Workspace:
             f"/{_PROVIDER}/registries/{quote(name)}"
         )
 
-    def environment(self, reference: Reference) -> dict[str, Any] | None:
+    def _environment(self, reference: Reference) -> dict[str, Any] | None:
         url = f"{self.id}/environments/{reference.name}/versions/{reference.version}"
         found = self.session.request(f"look up {reference}", "GET", url, **_ASSETS)
         return found and dict(found["properties"])
 
+    def _code_url(self, version: str) -> str:
+        # The SDK's shape for code: an anonymous asset, named by a GUID, with the one version 1.
+        name = uuid.uuid5(uuid.NAMESPACE_URL, f"amlstack:code:{version}")
+        return f"{self.id}/codes/{name}/versions/1"
+
+    def _has_code(self, version: str) -> bool:
+        url = self._code_url(version)
+        return self.session.request("look up the code", "GET", url, **_CODES) is not None
+
     def register_code(self, version: str, upload: Callable[[BlobFolder], None]) -> str:
         """Calls `upload` only if this version is new, and registers it only once that is done."""
-        # The SDK's shape for code: an anonymous asset, named by a GUID, with the one version 1.
-        name = str(uuid.uuid5(uuid.NAMESPACE_URL, f"amlstack:code:{version}"))
-        url, doing = f"{self.id}/codes/{name}/versions/1", "register the code"
-        if self.session.request(doing, "GET", url, **_CODES) is None:
+        url, doing = self._code_url(version), "register the code"
+        if not self.has_code(version):
             pending = {"pendingUploadType": "TemporaryBlobReference"}
             reply = self.session.request(
                 doing, "POST", f"{url}/startPendingUpload", pending, **_CODES
@@ -100,7 +110,7 @@ class Workspace:
             self.session.request(doing, "PUT", url, body, **_CODES)
         return f"azureml:{url}"  # the SDK would take a shorter name for a folder's
 
-    def datastore(self, name: str) -> dict[str, Any] | None:
+    def _datastore(self, name: str) -> dict[str, Any] | None:
         url = f"{self.id}/datastores/{quote(name)}"
         found = self.session.request(f"read the datastore {name}", "GET", url, **_WORKSPACES)
         return found and dict(found["properties"])
@@ -110,14 +120,14 @@ class Workspace:
         if not (match := _DATASTORE_URI.fullmatch(uri) or _ARTIFACTS_URI.fullmatch(uri)):
             raise refusal(uri.partition("?")[0], "This is in no datastore. Fetch it with `azcopy`.")
         name, path = match.groups()
-        if name not in self._datastores:
+        if name not in self._folders:
             store = self.datastore(name) or {}
             if store.get("datastoreType") != "AzureBlob":
                 raise refusal(uri, f"The workspace has no blob datastore '{name}'. Use `azcopy`.")
-            self._datastores[name] = BlobFolder.of(
+            self._folders[name] = BlobFolder.of(
                 self.session, store["accountName"], store["containerName"]
             )
-        return self._datastores[name].below(path)
+        return self._folders[name].below(path)
 
     def job(self, name: str) -> dict[str, Any] | None:
         found = self.session.request(f"read the job {name}", "GET", self._job_url(name), **_JOBS)

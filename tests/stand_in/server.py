@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.client
 import json
+import math
 import re
 import socket
 import ssl
@@ -31,6 +32,8 @@ class Request:
     headers: object
     body: bytes
     reply_bytes: int = 0
+    came: float = field(default_factory=time.monotonic)
+    answered: float = math.inf
 
     def matches(self, pattern):
         return re.search(pattern, f"{self.method} {self.path}")
@@ -61,7 +64,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"https://{self.address}"
         self.service = self.storage_port = self.registry_port = None
         self.requests, self.faults, self.crashes = [], [], []
-        self.tokens_valid_from = 0
+        self.tokens_valid_from = self.latency = 0
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -90,6 +93,7 @@ class Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    _storage = None
 
     def log_message(self, *_):
         pass
@@ -101,6 +105,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.command, path, dict(parse_qsl(url.query)), self.headers, self._body()
         )
         server.requests.append(request)
+        time.sleep(server.latency)
         fault = server.fault_for(request)
         try:
             if fault and isinstance(fault.effect, int):
@@ -120,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.shutdown(socket.SHUT_RDWR)
             return
         status, headers, body = reply
-        request.reply_bytes = len(body)
+        request.reply_bytes, request.answered = len(body), time.monotonic()
         self.send_response_only(status)
         for name, value in headers.items():
             skipped = (
@@ -153,10 +158,7 @@ class _Handler(BaseHTTPRequestHandler):
                 raise ServiceError(403, "KeyBasedAuthenticationNotPermitted")
             if "sig" not in request.query:
                 server.check_token(authorization, "https://storage.azure.com")
-            return self._pass_on(
-                request,
-                http.client.HTTPSConnection("127.0.0.1", server.storage_port, context=server.trust),
-            )
+            return self._pass_to_storage(request)
         if request.path.startswith("/v2"):
             if (
                 not base64.b64decode(authorization.removeprefix("Basic "))
@@ -164,9 +166,9 @@ class _Handler(BaseHTTPRequestHandler):
                 .endswith(f":{REGISTRY_TOKEN}")
             ):
                 raise ServiceError(401, "UNAUTHORIZED")
-            return self._pass_on(
-                request, http.client.HTTPConnection("127.0.0.1", server.registry_port)
-            )
+            registry = http.client.HTTPConnection("127.0.0.1", server.registry_port)
+            with contextlib.closing(registry):
+                return self._pass_on(request, registry)
         if request.path == "/oauth2/exchange":
             server.check_token(dict(parse_qsl(request.body.decode()))["access_token"], server.url)
             reply = {"refresh_token": REGISTRY_TOKEN}
@@ -175,9 +177,17 @@ class _Handler(BaseHTTPRequestHandler):
             reply = server.service.answer(request)
         return 200, {"Content-Type": "application/json"}, json.dumps(reply).encode()
 
+    def _pass_to_storage(self, request):
+        """Over a connection for each of the client's, as a handshake costs more than a request."""
+        if self._storage:
+            with contextlib.suppress(OSError):  # Azurite closes one that is idle
+                return self._pass_on(request, self._storage)
+        port, trust = self.server.storage_port, self.server.trust
+        self._storage = http.client.HTTPSConnection("127.0.0.1", port, context=trust)
+        return self._pass_on(request, self._storage)
+
     def _pass_on(self, request, connection):
         headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
-        with contextlib.closing(connection):
-            connection.request(self.command, self.path, request.body, headers)
-            response = connection.getresponse()
-            return response.status, dict(response.getheaders()), response.read()
+        connection.request(self.command, self.path, request.body, headers)
+        response = connection.getresponse()
+        return response.status, dict(response.getheaders()), response.read()

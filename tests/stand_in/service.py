@@ -9,7 +9,6 @@ from tests.stand_in.server import ServiceError
 from tests.stand_in.storage import ACCOUNT, CONTAINERS
 
 PROVIDER = "Microsoft.MachineLearningServices"
-PAGE_SIZE = 2
 NAMESPACES = [
     *("MachineLearningServices", "Storage", "KeyVault", "ContainerRegistry", "ManagedIdentity"),
     *("insights", "OperationalInsights"),
@@ -22,6 +21,8 @@ def now():
 
 class Service:
     """It starts as `pulumi up` leaves it, given that stack's outputs."""
+
+    page_size = 2
 
     def __init__(self, url, storage, conformance_dir, outputs):
         self.url, self.storage, self._conformance_dir = url, storage, conformance_dir
@@ -83,14 +84,16 @@ class Service:
 
     def _page(self, request, items):
         start = int(request.query.get("$skip", 0))
-        more = f"{self.url}{request.path}?api-version=1&$skip={start + PAGE_SIZE}"
+        more = f"{self.url}{request.path}?api-version=1&$skip={start + self.page_size}"
         return {
-            "value": items[start:][:PAGE_SIZE],
-            "nextLink": more if items[start + PAGE_SIZE :] else None,
+            "value": items[start:][: self.page_size],
+            "nextLink": more if items[start + self.page_size :] else None,
         }
 
     def _checked(self, request, kind, name):
         body = _without_nulls(json.loads(request.body))
+        if not self._conformance_dir:  # in a benchmark
+            return body["properties"]
         schema = load_schema(self._conformance_dir, request.query["api-version"], PROVIDER)
         if objective := body["properties"].get("objective"):  # the SDK sends it in lower case
             objective["goal"] = objective["goal"].capitalize()
@@ -128,6 +131,8 @@ class Service:
         }
 
     def _versions(self, request, kind, name):
+        if "hash" in request.query:  # the SDK's search for its own earlier upload
+            return {"value": []}
         versions = [
             self._version(request, kind, name, v) for v in _found(self.assets, (kind, name))
         ]

@@ -21,7 +21,7 @@ def _push(args: argparse.Namespace) -> None:
     assets = [backend.assets.named(name) for name in args.assets or backend.assets.declared]
     results = []
     for asset in assets:
-        uploaded = backend.stage(asset, thorough=True)
+        uploaded = backend.stage(asset)
         results.append({"asset": str(asset), "path": asset.declared.path, "uploaded": uploaded})
         if not args.json:
             terminal.print_result(f"{asset}: {'uploaded' if uploaded else 'already there'}")

@@ -334,3 +334,21 @@ def arrivals(sent):
         ),
         "services": lambda value: sent["services"].keys() == value.keys(),
     }
+
+
+def test_an_unchanged_job_asks_nothing_twice_and_sends_only_itself(azure):
+    azure.submit()
+    azure.server.requests.clear()
+    name = azure.submit()["name"]
+    asked = [(each.method, each.path, each.query.get("$skip")) for each in azure.server.requests]
+    assert len(asked) == len(set(asked))
+    assert [path for method, path, _ in asked if method != "GET"] == [
+        azure.service.jobs[name]["id"]
+    ]
+
+
+def test_a_plan_that_cannot_be_stored_costs_only_its_rerun(azure):
+    azure.fail(r"^PUT .*/amlstack/plans/", 403, code="AuthorizationPermissionMismatch")
+    done = azure.cli("submit", "job.yml", "--detach")
+    assert "`rerun` won't find this job's plan" in done.stderr
+    assert "no plan of this job" in azure.cli("rerun", done.stdout.strip(), status=2).stderr
