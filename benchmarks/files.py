@@ -1,0 +1,30 @@
+"""Made-up projects and images."""
+
+import io
+import os
+import random
+from pathlib import Path
+
+from PIL import Image
+
+ENVIRONMENT = "environment: {image: python}\n"
+
+
+def write_code(folder: Path, count: int) -> None:
+    for number in range(count):
+        file = folder / f"package_{number // 100}" / f"module_{number}.py"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"VALUE = {number}\n" * 150)
+
+
+def write_images(folder: Path, count: int, side: int) -> None:
+    """Ten classes of JPEGs. They are links to a few, so that gigabytes take no time to make."""
+    for number in range(count):
+        file = folder / f"class_{number % 10}" / f"{number}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if number >= 10:
+            os.link(file.with_stem(str(number % 10)), file)
+            continue
+        noise = Image.frombytes("RGB", (side, side), random.Random(number).randbytes(3 * side**2))
+        noise.save(encoded := io.BytesIO(), "JPEG", quality=90)
+        file.write_bytes(encoded.getvalue())
