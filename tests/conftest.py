@@ -12,6 +12,7 @@ from tests.guard import loopback_guard
 from tests.project import Project
 
 pytest_plugins = ["tests.stand_in.fixtures"]
+collect_ignore = ["examples"]  # slow, and they build environments: `make test-examples`
 
 loopback_guard.install()
 os.environ.update(
