@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import io
 import json
-import logging
 import sys
 from pathlib import Path
 
@@ -49,7 +48,6 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--lr", type=float, required=True)
     args = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
 
     hvd.init()
     topology = Topology.from_env()
@@ -74,7 +72,7 @@ def main() -> None:
             optimizer.step()
             losses.append(loss.item())
             samples += rows.tolist()
-        logging.info("rank %d, epoch %d: loss %.3f", hvd.rank(), epoch + 1, losses[-1])
+        print(f"rank {hvd.rank()}, epoch {epoch + 1}: loss {losses[-1]:.3f}", flush=True)
 
     weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu().numpy()
     report = {

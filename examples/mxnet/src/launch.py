@@ -4,7 +4,6 @@ Rank 0 schedules, rank 1 serves the parameters, and the others are workers. MXNe
 when it is imported. In the first two roles the import serves until the workers end, and then exits.
 """
 
-import logging
 import os
 import runpy
 import socket
@@ -35,8 +34,7 @@ def main() -> None:
         DMLC_NUM_SERVER="1",
         DMLC_NUM_WORKER=str(workers),
     )
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
-    logging.info("rank %d is a %s", topology.rank, os.environ["DMLC_ROLE"])
+    print(f"rank {topology.rank} is a {os.environ['DMLC_ROLE']}", flush=True)
     sys.argv = sys.argv[1:]
     runpy.run_path(sys.argv[0], run_name="__main__")
 

@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import json
-import logging
 from pathlib import Path
 
 import mxnet as mx
@@ -29,7 +28,6 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, required=True)
     parser.add_argument("--lr", type=float, required=True)
     args = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
 
     store = mx.kv.create("dist_sync")
     images, labels = read_images(args.data)
@@ -50,7 +48,7 @@ def main() -> None:
             trainer.step(args.batch_size * store.num_workers)  # the server sums the gradients
             losses.append(float(loss.mean().asscalar()))
             samples += rows.tolist()
-        logging.info("worker %d, epoch %d: loss %.3f", store.rank, epoch + 1, losses[-1])
+        print(f"worker {store.rank}, epoch {epoch + 1}: loss {losses[-1]:.3f}", flush=True)
 
     # BatchNorm's running statistics are each worker's own.
     shared = (each.data().asnumpy() for each in parameters.values() if each.grad_req != "null")
