@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -91,7 +92,8 @@ def _read(conda_file: Any) -> dict[str, Any]:
             _WHERE, f"Can't read {conda_file} ({error.strerror}). Submit the job anew."
         ) from None
     except (YAMLError, UnicodeError) as error:
-        raise refusal(_WHERE, f"It isn't YAML. Mend it:\n{error}") from None
+        problem = " ".join(str(error).split())
+        raise refusal(_WHERE, f"It isn't YAML ({problem}). Mend it.") from None
     if not isinstance(keys, dict) or not isinstance(keys.get("dependencies"), list):
         raise refusal(_WHERE, "It has no list of `dependencies`. Add one, with python in it.")
     if not isinstance(keys.get("variables") or {}, dict):
@@ -136,9 +138,10 @@ def _build(keys: dict[str, Any], folder: Path, lock: IO[bytes], progress: Progre
         )
     if code:
         shutil.rmtree(prefix, ignore_errors=True)
+        progress.say(textwrap.indent(tail_of(log.read_bytes()), "  | "))
         raise refusal(
             _WHERE,
-            f"{tool} couldn't build it. Check its packages, and that its channels can be reached. "
-            f"The end of {log}:\n{tail_of(log.read_bytes())}",
+            f"{tool} couldn't build it. The lines above are the end of {log}. Check its packages, "
+            "and that its channels can be reached.",
         )
     (folder / _BUILDING).rename(folder / _BUILT)

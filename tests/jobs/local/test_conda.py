@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from jobs.cli.progress import TerminalProgress
 from jobs.findings import RefusedError
 from jobs.local.conda import build_once
 from jobs.progress import Progress
@@ -94,15 +95,20 @@ def test_conda_will_do_and_one_of_the_two_is_needed(project, builds):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("dependencies: [unheard-of]", "nothing provides unheard-of"),
         ("dependencies: [", "isn't YAML"),
         ("numpy==2.0", "no list of `dependencies`"),
     ],
 )
-def test_a_file_that_cannot_be_built_is_refused_each_time(project, builds, text, message):
+def test_what_is_no_conda_file_is_refused(project, builds, text, message):
+    with pytest.raises(RefusedError, match=message):
+        build_once(str(project.write("conda.yml", text)), Progress())
+
+
+def test_a_failed_build_shows_its_log_and_is_not_kept(builds, capsys):
     for _ in range(2):
-        with pytest.raises(RefusedError, match=message):
-            build_once(str(project.write("conda.yml", text)), Progress())
+        with pytest.raises(RefusedError, match="micromamba couldn't build it"):
+            build_once({"dependencies": ["unheard-of"]}, TerminalProgress())
+        assert "  | nothing provides unheard-of\n" in capsys.readouterr().err
 
 
 def test_a_note_says_when_the_flag_would_help_and_when_it_does_nothing(project):
