@@ -101,5 +101,6 @@ if __name__ == "__main__":
     for logger in (log, logging.getLogger("amlstack_runtime")):
         logger.addHandler(logging.StreamHandler(sys.stdout))
         logger.setLevel(logging.INFO)
+        logger.propagate = False  # FairScale gives the root a handler, which would repeat each line
     with exit_on_error():
         record(train)(parse_options())  # so that a launcher's summary names the cause

@@ -1,5 +1,6 @@
 """Each engine of examples/acpt on two nodes, with a tiny GPT-2 that is made here."""
 
+import functools
 import json
 import statistics
 from pathlib import Path
@@ -29,10 +30,10 @@ def tiny_model(tmp_path_factory):
     return folder
 
 
-def finetune(local, tiny_model, job, engine, *flags):
+def finetune(submit, tiny_model, job, engine):
     """Checks what holds for every engine, and returns the ranks' reports."""
     inputs = [f"engine={engine}", f"model.path={tiny_model}", "steps=20", "lr=0.01"]
-    run = local.json("submit", EXAMPLE / job, *flags, "--set", *(f"inputs.{i}" for i in inputs))
+    run = submit(EXAMPLE / job, "--set", *(f"inputs.{i}" for i in inputs))
     ranks = [json.loads(read(run, f"outputs/rank{rank}.json")) for rank in (0, 1)]
 
     assert [rank["world_size"] for rank in ranks] == [2, 2]
@@ -54,14 +55,16 @@ def finetune(local, tiny_model, job, engine, *flags):
 
 
 def test_deepspeed_trains_what_plain_pytorch_does(local, tiny_model):
-    plain, sharded = (finetune(local, tiny_model, "job.yml", e) for e in ("pytorch", "deepspeed"))
+    submit = functools.partial(local.json, "submit")
+    plain, sharded = (finetune(submit, tiny_model, "job.yml", e) for e in ("pytorch", "deepspeed"))
     assert sharded[0]["losses"] == pytest.approx(plain[0]["losses"], rel=1e-4)
 
 
 @pytest.mark.timeout(3600)  # the first run builds the environment, and compiles in it
-def test_onnx_runtime_trains_what_plain_pytorch_does(local, tiny_model):
+def test_onnx_runtime_trains_what_plain_pytorch_does(rehearse, tiny_model):
+    submit = functools.partial(rehearse, EXAMPLE / "ort-conda.yml")
     plain, *others = (
-        finetune(local, tiny_model, "ort.yml", engine, "--env", "conda")
+        finetune(submit, tiny_model, "ort.yml", engine)
         for engine in ("pytorch", "ort", "ort-deepspeed")
     )
     for ranks in others:

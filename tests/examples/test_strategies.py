@@ -12,6 +12,7 @@ def model_of(run):
     return Path(run["dir"], "outputs/model.safetensors").read_bytes()
 
 
+@pytest.mark.timeout(1800)  # FSDP waits for its peer in every block, which is slow on busy cores
 @pytest.mark.parametrize("strategy", ["zero1", "zero2", "fsdp", "oss"])
 def test_an_eviction_changes_no_bit(local, strategy):
     chosen = ("--set", f"inputs.strategy={strategy}", "inputs.export=onnx")

@@ -109,8 +109,15 @@ def test_the_exported_model_computes_what_the_saved_one_does(run, monkeypatch):
     assert json.loads(classes) == ["blue", "green", "red"]
 
 
+@pytest.fixture
+def as_if_two_ranks(monkeypatch):
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    monkeypatch.setenv("DS_ACCELERATOR", "cpu")  # so that it is undone afterwards
+
+
 def apply(name):
-    model = torch.nn.Linear(2, 2)
+    model = torch.nn.ParameterDict({"gain": torch.tensor(1.0)})
     optimizer = torch.optim.AdamW(model.parameters())
     return apply_strategy(name, model, optimizer, torch.device("cpu"), "no")
 
@@ -122,9 +129,12 @@ def test_one_process_is_an_error_and_not_ddp(name):
 
 
 @pytest.mark.parametrize(("name", "package"), [("zero1", "deepspeed"), ("oss", "fairscale")])
-def test_a_missing_library_is_an_error_and_not_ddp(name, package, monkeypatch):
-    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
-    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+def test_a_missing_library_is_an_error_and_not_ddp(name, package, monkeypatch, as_if_two_ranks):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(TrainingError, match=f"needs the package {package}.* extra `strategies`"):
         apply(name)
+
+
+def test_a_model_that_fsdp_cannot_slice_is_an_error(as_if_two_ranks):
+    with pytest.raises(TrainingError, match="can't slice the scalar parameter gain"):
+        apply("fsdp")
