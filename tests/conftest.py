@@ -12,14 +12,17 @@ from tests.guard import loopback_guard
 from tests.project import Project
 
 pytest_plugins = ["tests.stand_in.fixtures"]
+collect_ignore = ["examples"]  # slow, and they build environments: `make test-examples`
 
 loopback_guard.install()
 os.environ.update(
     PYTHONPATH=str(Path(loopback_guard.__file__).parent),
     MLFLOW_DISABLE_TELEMETRY="true",
+    KEDRO_DISABLE_TELEMETRY="true",
     HF_HUB_OFFLINE="1",
     GIT_CONFIG_GLOBAL=os.devnull,
     CUDA_VISIBLE_DEVICES="",
+    OMP_WAIT_POLICY="PASSIVE",  # threads that spin crawl beside another test
 )
 hypothesis.settings.register_profile(
     "seeded",
