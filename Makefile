@@ -5,13 +5,16 @@ COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test test-examples test-image test-image-full lint install policy lock
+.PHONY: run test bench test-examples test-image test-image-full lint install policy lock
 
 run: install
 	$(BIN)/python -m jobs.submit $(ARGS)
 
 test: install policy
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+bench: install
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 # These build conda environments on their first run, so they need micromamba or conda, and mirrors.
 test-examples: install

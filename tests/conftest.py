@@ -19,6 +19,7 @@ os.environ.update(
     PYTHONPATH=str(Path(loopback_guard.__file__).parent),
     MLFLOW_DISABLE_TELEMETRY="true",
     KEDRO_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",  # sent from native code, which the guard can't see
     HF_HUB_OFFLINE="1",
     GIT_CONFIG_GLOBAL=os.devnull,
     CUDA_VISIBLE_DEVICES="",

@@ -77,5 +77,5 @@ def _requirements(folder: Path, kedro_version: str, findings: Findings) -> str:
         own = check_requirements(lines, lambda _: str(folder / "pyproject.toml"), findings)
     # The node gets the runtime with its snapshot, and no index has amlstack.
     kept = [line for line in own.splitlines() if not line.lower().startswith("amlstack")]
-    major = kedro_version.partition(".")[0]
-    return "\n".join([*kept, f"kedro=={major}.*"]) + "\n"
+    release = ".".join(kedro_version.split(".")[:2])
+    return "\n".join([*kept, f"kedro~={release}"]) + "\n"

@@ -100,7 +100,7 @@ def test_on_a_stack_tags_choose_clusters_and_no_key_is_sent(azure):
     context = azure.storage.files(
         azure.service.asset(component["environment"])["build"]["contextUri"]
     )
-    assert context["amlstack-requirements.txt"] == b"left-pad==1\nkedro==1.*\n"
+    assert context["amlstack-requirements.txt"].startswith(b"left-pad==1\nkedro~=1.")
 
     said = azure.cli("submit", "sums", "--pipeline", "broken", status=2).stderr
     assert re.search(r"pipeline_registry.py:\d+: error: other reads 'nowhere', which no node", said)

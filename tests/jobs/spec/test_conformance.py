@@ -61,7 +61,7 @@ def test_the_sdk_reads_values_from_the_plan_as_they_were_typed(project, capfd):
 
 
 def test_the_built_in_plans_load_from_any_folder(project, capfd):
-    for name in ("quickstart", "imagenette"):
+    for name in ("quickstart", "imagenette", "allreduce"):
         job = load_printed_plan(project, capfd, name)
         assert job.resources.instance_count == 2
         assert job.environment.build.path.startswith(str(project.home))
