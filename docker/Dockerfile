@@ -21,7 +21,7 @@ RUN python -m pip install --no-cache-dir --no-deps --use-pep517 \
 
 # Not CUDA_VERSION, which NVIDIA's bases set as a variable that would win over the argument.
 ARG EXPECTED_CUDA=12.6
-ARG IMPORTS="accelerate azureml.mlflow deepspeed fairscale matplotlib mlflow onnxruntime onnxscript pyarrow pytorch_accelerated safetensors timm torchvision"
+ARG IMPORTS="accelerate azureml.mlflow cv2 deepspeed fairscale matplotlib mlflow onnxruntime onnxscript pyarrow pytorch_accelerated safetensors simplejpeg timm torchvision"
 COPY check.py /opt/amlstack/check.py
 RUN MLFLOW_DISABLE_TELEMETRY=true ORT_DISABLE_TELEMETRY=1 \
     python /opt/amlstack/check.py "${EXPECTED_CUDA}" "${IMPORTS}"

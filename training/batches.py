@@ -1,14 +1,41 @@
 """A data set's batches, on the device."""
 
+import functools
 import time
 from collections.abc import Iterator
 
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from amlstack_runtime import ShardedSampler
 from training.data.loading import ImageDataset, SampleKey
+
+
+def normalise(pixels: Tensor, memory: Tensor | None = None) -> Tensor:
+    """A batch of the data set's images as a model takes them, in channels-last order.
+
+    Convolutions follow their input's order. So the weights stay contiguous, as sharding needs.
+    The result is written to `memory`, if there is one, which grows to fit.
+    """
+    scale, shift = _normalising_row(pixels.shape[2], pixels.device)
+    memory = scale.new_empty(0) if memory is None else memory
+    memory.resize_(pixels.shape)
+    # A few images stay in a CPU's cache between the two passes. A GPU wants few kernels.
+    count = 4 if pixels.is_cpu else len(pixels)
+    for source, rows in zip(
+        pixels.flatten(2).split(count), memory.flatten(2).split(count), strict=True
+    ):
+        torch.addcmul(shift, rows.copy_(source), scale, out=rows)
+    return memory.permute(0, 3, 1, 2)
+
+
+@functools.cache
+def _normalising_row(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For a whole row of pixels, since a CPU can't vectorise over three channels."""
+    mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD]).repeat(1, width)
+    return (1 / (255 * std)).to(device), (-mean / std).to(device)
 
 
 class _Keys:
@@ -23,7 +50,7 @@ class _Keys:
 
 
 class DeviceBatches:
-    """Also keeps the time spent waiting for them."""
+    """Each batch's images overwrite the last one's. Also keeps the time spent waiting for them."""
 
     def __init__(
         self, dataset: ImageDataset, sampler: ShardedSampler, device: torch.device, workers: int
@@ -31,6 +58,8 @@ class DeviceBatches:
         self.sampler = sampler
         self.seconds_waited = 0.0
         self._device = device
+        self._streams = torch.get_device_module(device)  # a CPU's do nothing
+        self._copying = self._streams.Stream()
         self._loader = DataLoader(
             dataset,
             batch_sampler=_Keys(sampler),
@@ -45,8 +74,22 @@ class DeviceBatches:
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         self.seconds_waited = 0.0
+        # On a CPU, the page faults of fresh memory would cost more than the normalising.
+        memory = torch.empty(0, device=self._device)
         asked = time.perf_counter()
         for batch in self._loader:
             self.seconds_waited += time.perf_counter() - asked
-            yield [tensor.to(self._device, non_blocking=True) for tensor in batch]
+            pixels, targets = self._copy(batch)
+            yield [normalise(pixels, memory), targets]
             asked = time.perf_counter()
+
+    def _copy(self, batch: list[Tensor]) -> list[Tensor]:
+        """On a stream of its own, beside the last step, which a GPU is still working on."""
+        with self._streams.stream(self._copying):
+            copies = [tensor.to(self._device, non_blocking=True) for tensor in batch]
+        computing = self._streams.current_stream()
+        computing.wait_stream(self._copying)
+        for tensor in copies:
+            if tensor.is_cuda:  # or the next copy could reuse its memory before it is read
+                tensor.record_stream(computing)
+        return copies

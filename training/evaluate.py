@@ -11,10 +11,12 @@ from typing import Any
 
 import timm
 import torch
-from timm.data import create_transform, resolve_model_data_config
+from timm.data import resolve_model_data_config
 from torch.utils.data import DataLoader
 
+from training.batches import normalise
 from training.data.loading import ImageDataset, read_splits
+from training.data.transforms import CentreCrop
 from training.errors import TrainingError, exit_on_error
 from training.tracking import BackgroundRun
 
@@ -36,10 +38,10 @@ def evaluate(model_folder: Path, data: Path) -> dict[str, Any]:
         raise TrainingError(
             f"The model doesn't know the class {unknown[0]}. Use the data of its training."
         )
-    dataset = ImageDataset(images, classes, create_transform(**resolve_model_data_config(model)))
+    dataset = ImageDataset(images, classes, CentreCrop(resolve_model_data_config(model)))
     confusion, loss = torch.zeros(len(classes), len(classes), dtype=torch.int64), 0.0
     for batch, targets in DataLoader(dataset, 64, sampler=[(0, i) for i in range(len(dataset))]):
-        logits = model(batch.to(device)).cpu()
+        logits = model(normalise(batch.to(device))).cpu()
         loss += float(torch.nn.functional.cross_entropy(logits, targets, reduction="sum"))
         confusion.index_put_((targets, logits.argmax(1)), torch.tensor(1), accumulate=True)
     samples, right = len(dataset), int(confusion.trace())

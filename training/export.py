@@ -31,6 +31,7 @@ def export_onnx(
     """For any batch size. Returns the largest difference between the logits of `images`."""
     require_onnx()
     model = copy.deepcopy(model).cpu().eval()
+    images = images.contiguous()
     # A batch of one would be taken for a constant, and another size shows that the size is free.
     example = torch.cat([images, images])
     try:

@@ -24,6 +24,8 @@ class Options:
     strategy: str
     seed: int
     workers: int | None
+    cache_gb: float | None
+    compile: str | None
     max_unreadable: float
     checkpoints: Path | None
     checkpoint_seconds: float
@@ -47,6 +49,8 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
     add("--strategy", choices=STRATEGIES, default="ddp", help="how the ranks share the work")
     add("--seed", type=number(int, 0, 2**31), default=42)
     add("--workers", type=number(int, 0), help="loader processes; by default the spare cores")
+    add("--cache-gb", type=number(float, 0), help="for decoded images; by default what fits")
+    add("--compile", metavar="BACKEND", help="torch.compile's back end, such as inductor")
     add("--max-unreadable", type=number(float, 0, 1), default=0.05, help="the share to skip")
     add("--checkpoints", type=Path, help="a folder to resume from and save to")
     add("--checkpoint-seconds", type=number(float, 0), default=300)

@@ -35,6 +35,8 @@ class Tally:
         self.confusion = torch.zeros(0, 0)
         self._device, self._is_main = device, is_main
         self._first_bad_step = torch.tensor(_NO_STEP, device=device)
+        self._last_answer = torch.tensor(_NO_STEP)
+        self._answer_arrived = torch.get_device_module(device).Event()
         self._start_epoch()
 
     def add_step(self, step: int, loss: Tensor, samples: int) -> None:
@@ -47,6 +49,15 @@ class Tally:
     def first_bad_step(self) -> int | None:
         """The first at which any rank's loss wasn't finite."""
         step = int(over_ranks(self._first_bad_step, dist.ReduceOp.MIN))
+        return None if step == _NO_STEP else step
+
+    def first_bad_step_as_last_asked(self) -> int | None:
+        """The answer to the call before this one, which a GPU has had the time to send."""
+        self._answer_arrived.synchronize()
+        step = int(self._last_answer)
+        latest = over_ranks(self._first_bad_step, dist.ReduceOp.MIN)
+        self._last_answer = latest.to("cpu", non_blocking=True, copy=True)
+        self._answer_arrived.record()
         return None if step == _NO_STEP else step
 
     def end_epoch(self, seconds: float, waited: float, val_loss: float, confusion: Tensor) -> None:

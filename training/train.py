@@ -1,6 +1,7 @@
 """Train an image classifier. Every process runs this script; copy it to make your own."""
 
 import dataclasses
+import gc
 import logging
 import sys
 import textwrap
@@ -11,13 +12,11 @@ from timm.optim import param_groups_weight_decay
 from torch.distributed.elastic.multiprocessing.errors import record
 
 from training import devices
-from training.data.loading import (
-    ImageDataset,
-    fingerprint,
-    make_transform,
-    preprocessing,
-    read_splits,
-)
+from training.batches import normalise
+from training.data.cache import room_for_cache
+from training.data.images import Images, Splits
+from training.data.loading import ImageDataset, fingerprint, read_splits
+from training.data.transforms import make_transform, preprocessing
 from training.errors import exit_on_error
 from training.export import export_onnx, require_onnx
 from training.model import create_model, save_model
@@ -32,6 +31,21 @@ IMAGES_TO_CHECK_AN_EXPORT = 8
 log = logging.getLogger("training")
 
 
+def make_datasets(splits: Splits, options: Options) -> tuple[ImageDataset, ImageDataset]:
+    """For training and for validation. They share the cache's room by their numbers of images."""
+    room = room_for_cache() if options.cache_gb is None else options.cache_gb * 1e9
+    if options.epochs == 1:  # no image is needed twice
+        room = 0
+    room_an_image = room / (len(splits.train.labels) + len(splits.val.labels))
+
+    def dataset(images: Images, *, train: bool) -> ImageDataset:
+        transform = make_transform(options.image_size, options.augment, train=train)
+        cache_bytes = int(room_an_image * len(images.labels))
+        return ImageDataset(images, splits.classes, transform, options.seed, cache_bytes)
+
+    return dataset(splits.train, train=True), dataset(splits.val, train=False)
+
+
 def train(options: Options) -> ClassifierTrainer:
     topology = devices.join_world()
     precision = devices.choose_precision(options.precision, devices.compute_capability())
@@ -40,13 +54,13 @@ def train(options: Options) -> ClassifierTrainer:
 
     splits = read_splits(options.data, options.val_fraction, options.seed, options.max_unreadable)
     classes = splits.classes
-    view = (options.image_size, options.augment)
-    train_set = ImageDataset(splits.train, classes, make_transform(*view, train=True), options.seed)
-    val_set = ImageDataset(splits.val, classes, make_transform(*view, train=False))
+    train_set, val_set = make_datasets(splits, options)
 
     torch.manual_seed(options.seed)
     model = create_model(options.model, len(classes), options.image_size)
-    optimizer = torch.optim.AdamW(param_groups_weight_decay(model, options.weight_decay))
+    optimizer = torch.optim.AdamW(
+        param_groups_weight_decay(model, options.weight_decay), fused=True
+    )
 
     # Paths differ between nodes and runs, so they are no parameters of the experiment.
     params = {k: v for k, v in dataclasses.asdict(options).items() if not isinstance(v, Path)}
@@ -58,6 +72,7 @@ def train(options: Options) -> ClassifierTrainer:
         precision=precision,
         seed=options.seed,
         workers=devices.spare_cores() if options.workers is None else options.workers,
+        compile_backend=options.compile,
         callbacks=[Progress(), Tracking(params, options.output)] if topology.is_main else [],
     )
     log.info(
@@ -84,20 +99,22 @@ def train(options: Options) -> ClassifierTrainer:
     devices.leave_world()  # first, or NCCL would time out on the ranks that wait for a long export
 
     if topology.is_main:
-        save_model(trainer.model, options.model, classes, preprocessing(*view), options.output)
+        view = preprocessing(options.image_size, options.augment)
+        save_model(trainer.model, options.model, classes, view, options.output)
         draw_report(
             trainer.results, trainer.tally.confusion, classes, options.output / "report.png"
         )
         if options.export:
             count = min(IMAGES_TO_CHECK_AN_EXPORT, len(val_set))
-            images = torch.stack([val_set[0, index][0] for index in range(count)])
-            metadata = {"classes": classes, "preprocessing": preprocessing(*view)}
+            images = normalise(torch.stack([val_set[0, index][0] for index in range(count)]))
+            metadata = {"classes": classes, "preprocessing": view}
             difference = export_onnx(trainer.model, images, metadata, options.output / "model.onnx")
             log.info(f"model.onnx: ONNX Runtime's logits are within {difference:.1e} of PyTorch's")
     return trainer
 
 
 if __name__ == "__main__":
+    gc.freeze()  # or each full collection, and the exit, would walk all that torch has imported
     for logger in (log, logging.getLogger("amlstack_runtime")):
         logger.addHandler(logging.StreamHandler(sys.stdout))
         logger.setLevel(logging.INFO)

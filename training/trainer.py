@@ -22,14 +22,14 @@ from torch import Tensor, nn
 
 from amlstack_runtime import ShardedSampler, Topology
 from amlstack_runtime.checkpoints import Checkpoints
-from training.batches import DeviceBatches
+from training.batches import DeviceBatches, normalise
 from training.data.loading import ImageDataset
 from training.errors import TrainingError
 from training.strategies import apply_strategy
 from training.strategies.base import MixedPrecision
 from training.tally import EpochResult, Tally, over_ranks
 
-_STEPS_BETWEEN_LOSS_CHECKS = 50  # each waits for the GPU
+_STEPS_BETWEEN_LOSS_CHECKS = 50
 log = logging.getLogger("training")
 
 
@@ -53,6 +53,7 @@ class ClassifierTrainer(Trainer):
         precision: str,
         seed: int,
         workers: int,
+        compile_backend: str | None = None,
         callbacks: Sequence[TrainerCallback] = (),
     ) -> None:
         self.topology = topology
@@ -62,6 +63,8 @@ class ClassifierTrainer(Trainer):
         self._checkpoints: Checkpoints | None = None
         super().__init__(model, nn.CrossEntropyLoss(), optimizer, callbacks=callbacks)
         self.strategy = apply_strategy(strategy, model, optimizer, self.device, precision)
+        if compile_backend:
+            self.strategy.compile(compile_backend)
         self.tally = Tally(self.device, is_main=topology.is_main)
 
     @property
@@ -97,8 +100,9 @@ class ClassifierTrainer(Trainer):
         sampler = self.train_batches.sampler
         return sampler.epoch * sampler.batches_per_epoch + sampler.batches_done
 
-    def _stop_unless_finite(self) -> None:
-        if (step := self.tally.first_bad_step()) is not None:
+    def _stop_unless_finite(self, *, wait: bool = True) -> None:
+        step = self.tally.first_bad_step() if wait else self.tally.first_bad_step_as_last_asked()
+        if step is not None:
             epoch = step // len(self.train_batches) + 1
             raise TrainingError(
                 f"The loss stopped being finite at step {step + 1}, in epoch {epoch}. Earlier "
@@ -123,7 +127,7 @@ class ClassifierTrainer(Trainer):
 
     def training_run_start(self) -> None:
         image, _ = self.train_dataset[0, 0]
-        self.strategy.warm_up(torch.stack([image, image]).to(self.device))
+        self.strategy.warm_up(normalise(torch.stack([image, image]).to(self.device)))
         set_seed(self.seed, device_specific=True)
         self.scheduler = self._one_cycle()
         if self._resume:
@@ -159,11 +163,11 @@ class ClassifierTrainer(Trainer):
         self.strategy.backward(loss)
 
     def optimizer_step(self) -> None:
-        self._step_was_applied = self.strategy.step()
+        self.strategy.step()
 
     def scheduler_step(self) -> None:
-        if self._step_was_applied:
-            self.scheduler.step()
+        """Also after a step that fp16 skipped, since to ask about that would wait for the GPU."""
+        self.scheduler.step()
 
     def optimizer_zero_grad(self) -> None:
         """The last hook of a step, and so the one point at which all its state is whole."""
@@ -171,7 +175,7 @@ class ClassifierTrainer(Trainer):
         if self._checkpoints and self._checkpoints.due():
             self._save()
         elif self._step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
-            self._stop_unless_finite()
+            self._stop_unless_finite(wait=False)
 
     def training_run_epoch_end(self) -> None:
         self._stop_unless_finite()  # which waits for the GPU, so the clock is read after it

@@ -13,6 +13,7 @@ command: >-
   $[[--weight-decay ${{inputs.weight_decay}}]] $[[--val-fraction ${{inputs.val_fraction}}]]
   $[[--precision ${{inputs.precision}}]] $[[--workers ${{inputs.workers}}]]
   $[[--max-unreadable ${{inputs.max_unreadable}}]] $[[--export ${{inputs.export}}]]
+  $[[--cache-gb ${{inputs.cache_gb}}]] $[[--compile ${{inputs.compile}}]]
   --checkpoints ${{outputs.checkpoints}} --checkpoint-seconds ${{inputs.checkpoint_seconds}}
 inputs:
   data:

@@ -28,6 +28,12 @@ class StoppedError(Exception):
     pass
 
 
+def updates(trainer):
+    """As Adam counts them, which leaves out skipped steps. Only rank 0 is sure to know."""
+    states = trainer.strategy.checkpoint_parts()["optimizer"].state_dict()["state"]
+    return max((int(state["step"]) for state in states.values()), default=0)
+
+
 def run(name, *options):
     trainer = train.train(parse_options([*sys.argv[1:], f"--output=outputs/{name}", *options]))
     weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters()).detach()
@@ -37,8 +43,7 @@ def run(name, *options):
         "optimizer_bytes": trainer.strategy.optimizer_bytes(),
         "weights": hashlib.sha256(weights.numpy().tobytes()).hexdigest(),
         "losses": [result.metrics["train_loss"] for result in trainer.results],
-        "updates": trainer.scheduler.last_epoch,
-        "last_step_applied": trainer._step_was_applied,
+        "updates": updates(trainer),
     }
 
 

@@ -2,13 +2,15 @@ import pickle
 import shutil
 
 import pytest
+import torch
 
 from amlstack_runtime import Topology
 from tests.images import write_images
 from tests.project import REPOSITORY
 from training.data.folders import read_folders
-from training.data.loading import ImageDataset, make_transform, read_splits
+from training.data.loading import ImageDataset, read_splits
 from training.data.shards import write_shards
+from training.data.transforms import make_transform
 from training.errors import TrainingError
 from training.model import create_model
 from training.trainer import ClassifierTrainer
@@ -65,7 +67,7 @@ def test_a_class_that_validation_lacks_shifts_no_label(tmp_path):
     image, label = ImageDataset(
         splits.val, splits.classes, make_transform(16, "none", train=False)
     )[0, 0]
-    assert (image.shape, label) == ((3, 16, 16), 2)
+    assert (image.shape, label) == ((16, 16, 3), 2)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +114,10 @@ def test_fewer_images_than_the_ranks_need_is_a_message(tmp_path):
     write_images(tmp_path, 9)
     splits = read(tmp_path)
     images = ImageDataset(splits.train, splits.classes, make_transform(16, "none", train=False))
-    trainer = ClassifierTrainer(None, None, Topology(0, 8), precision="no", seed=0, workers=0)
+    model = torch.nn.Linear(1, 1)
+    trainer = ClassifierTrainer(
+        model, None, Topology(0, 8), strategy="ddp", precision="no", seed=0, workers=0
+    )
     with pytest.raises(TrainingError, match="6 training images are too few for 8 processes"):
         trainer.fit(images, images, epochs=1, batch_size=1, peak_lr=1)
 

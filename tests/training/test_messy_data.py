@@ -4,6 +4,7 @@ import io
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -11,7 +12,8 @@ from PIL import Image
 from tests.downloads import tgz_of
 from tests.images import write_images
 from training.data import decoding
-from training.data.loading import ImageDataset, make_transform, read_splits
+from training.data.loading import ImageDataset, read_splits
+from training.data.transforms import make_transform
 from training.errors import TrainingError
 
 GREY = (128, 128, 128)
@@ -46,6 +48,7 @@ def test_each_kind_of_file_decodes_to_the_same_picture(name):
     image = decoding.decode(KINDS[name])
     assert (image.mode, image.size) == ("RGB", (8, 4))
     assert image.getpixel((3, 2)) == pytest.approx(GREY, abs=2)
+    assert np.array_equal(decoding.decode_pixels(KINDS[name]), image)
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "tgz"])

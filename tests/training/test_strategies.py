@@ -26,10 +26,11 @@ def run(tmp_path_factory, empty_mlflow_database):
     write_images(project.folder / "data", 60)
     shutil.copytree(REPOSITORY / "training", project.folder / "src/training")
     shutil.copy(Path(__file__).with_name("every_strategy.py"), project.folder / "src")
+    # With wider instructions, the fused optimizer's rounding depends on where ZeRO cuts a tensor.
     project.job(
         """
         command: >-
-          unset MLFLOW_RUN_ID;
+          unset MLFLOW_RUN_ID; export ATEN_CPU_CAPABILITY=default;
           python -m training.launch --num-machines 2 --num-processes 2 every_strategy
           --data ${{inputs.data}} --model test_resnet --image-size 16 --augment none
           --epochs 2 --batch-size 6 --lr 0.01
@@ -84,11 +85,11 @@ def test_a_run_that_passes_through_every_strategy_by_checkpoints_changes_no_bit(
 @pytest.mark.parametrize("name", SHARDED)
 def test_in_fp16_all_ranks_skip_a_step_that_overflows_on_one(run, name):
     ddp = observed(run, "ddp-fp16")[0]
-    assert ddp["updates"] > 0
+    assert 0 < ddp["updates"] < 8  # of as many steps
     assert ddp["weights"] != observed(run, "ddp")[0]["weights"]
-    for rank in observed(run, f"{name}-fp16"):
-        assert not rank["last_step_applied"]
-        assert (rank["updates"], rank["weights"]) == (ddp["updates"], ddp["weights"])
+    ranks = observed(run, f"{name}-fp16")
+    assert ranks[0]["updates"] == ddp["updates"]
+    assert [rank["weights"] for rank in ranks] == [ddp["weights"]] * 2
 
 
 def test_without_fp16_deepspeed_may_not_skip_a_step(run):

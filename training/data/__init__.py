@@ -1,1 +1,1 @@
-"""Labelled images, from class folders or packed shards. Only `loading` imports torch."""
+"""Labelled images, from class folders or packed shards. Listing and packing import no torch."""

@@ -6,8 +6,11 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+import simplejpeg
 import torch.distributed as dist
-from PIL import Image, ImageOps, UnidentifiedImageError
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from amlstack_runtime.hardware import usable_cores
 from training.data.images import Images, Splits, Subset
@@ -15,7 +18,10 @@ from training.errors import TrainingError
 
 MAX_PIXELS = 80_000_000
 _MOST_LISTED = 50
+_METADATA_MARKER = b"\xff\xe1"  # APP1, which starts both EXIF and XMP
 log = logging.getLogger("training")
+
+Pixels = NDArray[np.uint8]  # rows, columns, RGB
 
 
 def decode(data: bytes) -> Image.Image:
@@ -27,6 +33,22 @@ def decode(data: bytes) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def decode_pixels(data: bytes) -> Pixels:
+    """The pixels of `decode`. An ordinary JPEG goes straight to an array, which is faster."""
+    with contextlib.suppress(Exception):  # Pillow forgives more, and has read every image once
+        _, _, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours in ("YCbCr", "Gray") and _is_upright(data):
+            pixels: Pixels = simplejpeg.decode_jpeg(data)
+            return pixels
+    return np.array(decode(data))
+
+
+def _is_upright(jpeg: bytes) -> bool:
+    if _METADATA_MARKER not in jpeg:  # far quicker to see than Pillow parses a header
+        return True
+    return bool(Image.open(io.BytesIO(jpeg)).getexif().get(ExifTags.Base.Orientation, 1) == 1)
 
 
 def without_unreadable(splits: Splits, most_share: float) -> Splits:

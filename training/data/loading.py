@@ -6,25 +6,22 @@ import json
 import random
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.data.transforms_factory import create_transform
 from torch.utils.data import Dataset
 
 from training.data.archives import unpack
-from training.data.decoding import decode, without_unreadable
+from training.data.cache import open_cache
+from training.data.decoding import Pixels, without_unreadable
 from training.data.folders import read_folders
 from training.data.images import Images, Splits
 from training.data.shards import is_packed, read_shards
+from training.data.transforms import Transform
 from training.errors import TrainingError
 
-Transform = Callable[[Image.Image], torch.Tensor]
 SampleKey = tuple[int, int]  # the epoch, and the index
 
 
@@ -56,34 +53,19 @@ def read_splits(
     return splits
 
 
-def preprocessing(image_size: int, augment: str) -> dict[str, Any]:
-    """How an image is prepared for the trained model, in the words of timm's configuration."""
-    return {
-        "input_size": (3, image_size, image_size),
-        "interpolation": "bilinear",
-        "mean": IMAGENET_DEFAULT_MEAN,
-        "std": IMAGENET_DEFAULT_STD,
-        # Training on random crops enlarges things, which a centre crop makes up for.
-        "crop_pct": 1.0 if augment == "none" else 0.875,
-    }
-
-
-def make_transform(image_size: int, augment: str, *, train: bool) -> Transform:
-    transform: Transform = create_transform(
-        **preprocessing(image_size, augment),
-        is_training=train and augment != "none",
-        scale=(0.35, 1.0),
-        color_jitter=0.0,
-        auto_augment="rand-m7-mstd0.5-inc1" if augment == "randaugment" else None,
-    )
-    return transform
-
-
 class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
-    """A sample's augmentation depends on the seed, the epoch and the sample alone."""
+    """A sample's augmentation depends on the seed, the epoch and the sample alone.
+
+    Its image is `Pixels` as a tensor. Up to `cache_bytes` of them are decoded only once.
+    """
 
     def __init__(
-        self, images: Images, classes: Sequence[str], transform: Transform, seed: int = 0
+        self,
+        images: Images,
+        classes: Sequence[str],
+        transform: Transform,
+        seed: int = 0,
+        cache_bytes: int = 0,
     ) -> None:
         self.images = images
         self.classes = classes
@@ -91,6 +73,7 @@ class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
         self.seed = seed
         numbers = {name: number for number, name in enumerate(classes)}
         self.targets = [numbers[label] for label in images.labels]
+        self.cache = open_cache(self._load, len(self), cache_bytes)
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -101,12 +84,22 @@ class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
         random.seed(f"{self.seed}/{epoch}/{index}")
         np.random.seed(random.getrandbits(32))
         torch.default_generator.manual_seed(random.getrandbits(63))
-        return self.transform(decode(self.images.read(index))), self.targets[index]
+        return torch.from_numpy(self.transform.augment(self._load_once(index))), self.targets[index]
 
     def __getitems__(self, keys: Sequence[SampleKey]) -> list[tuple[torch.Tensor, int]]:
         # With no workers this runs in the model's process, whose dropout must not notice.
         with torch.random.fork_rng(devices=[]):
             return [self[key] for key in keys]
+
+    def _load(self, index: int) -> Pixels:
+        return self.transform.load(self.images.read(index))
+
+    def _load_once(self, index: int) -> Pixels:
+        if not self.cache:
+            return self._load(index)
+        if (pixels := self.cache.get(index)) is None:
+            self.cache.put(index, pixels := self._load(index))
+        return pixels
 
 
 def fingerprint(splits: Splits) -> str:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from amlstack_runtime.checkpoints import Stateful
+from training.errors import TrainingError
 
 _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -34,19 +35,21 @@ class Strategy:
         self._model = model
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
+    def compile(self, backend: str) -> None:
+        """Compile the training pass. Validation and the saved model stay as they are."""
+        raise TrainingError("This strategy can't be compiled. Use ddp, or leave out compile.")
+
     def warm_up(self, images: Tensor) -> None:
         """Make the first step compute as later ones do, which an exact resume needs."""
 
     def backward(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()
 
-    def step(self) -> bool:
-        """Update the weights and clear the gradients. False if they overflowed and were skipped."""
-        scale = self._scaler.get_scale()
-        self._scaler.step(self.optimizer)
+    def step(self) -> None:
+        """Update the weights, unless fp16's gradients overflowed, and clear the gradients."""
+        self._scaler.step(self.optimizer)  # a fused optimizer decides on the device
         self._scaler.update()
         self.optimizer.zero_grad()
-        return self._scaler.get_scale() >= scale
 
     def whole_model(self) -> nn.Module:
         """With all its weights, and callable without the other ranks."""

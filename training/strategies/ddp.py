@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from training.errors import TrainingError
 from training.strategies.base import Strategy
 
 
@@ -18,6 +19,11 @@ class Ddp(Strategy):
         if self._ranks > 1:
             gpus = [device] if device.type == "cuda" else None
             self.module = DistributedDataParallel(self.module, device_ids=gpus)
+
+    def compile(self, backend: str) -> None:
+        if backend not in torch.compiler.list_backends(exclude_tags=()):
+            raise TrainingError(f"torch.compile has no back end named {backend!r}. Try inductor.")
+        self.module.compile(backend=backend, dynamic=False)
 
     def warm_up(self, images: Tensor) -> None:
         """DDP regroups gradients after its first pass, which changes the order of three or more

@@ -53,7 +53,7 @@ class Zero(Strategy):
             self._zero.override_loss_scale(self._loss_scale.cur_scale)
         self._engine.backward(loss)
 
-    def step(self) -> bool:
+    def step(self) -> None:
         self._engine.step()
         applied: bool = self._engine.was_step_applied()
         if self._loss_scale:
@@ -63,7 +63,6 @@ class Zero(Strategy):
                 "The gradients stopped being finite. Earlier checkpoints are kept. Lower the "
                 "learning rate, or use the precision no."
             )
-        return applied
 
     def checkpoint_parts(self) -> dict[str, Stateful]:
         # The model comes first, as loading the optimizer copies from it.

@@ -1,0 +1,118 @@
+"""timm's RandAugment, with its slow operations done by OpenCV.
+
+timm still chooses the operations and their strengths. Each gives Pillow's pixels, up to rounding.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+from timm.data import IMAGENET_DEFAULT_MEAN
+from timm.data.auto_augment import RandAugment, rand_augment_transform
+
+from training.data.decoding import Pixels
+
+_FILL = tuple(round(255 * mean) for mean in IMAGENET_DEFAULT_MEAN)
+_EVERY_LEVEL = Image.frombytes("L", (256, 1), bytes(range(256)))
+_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13  # ImageFilter.SMOOTH
+
+_Array = np.ndarray[Any, Any]  # OpenCV's annotations don't keep the type of the elements
+
+
+def rand_augment(config: str) -> RandAugment:
+    """It takes and returns `Pixels`, and leaves those that it is given unchanged."""
+    settings = {"img_mean": _FILL, "interpolation": Image.Resampling.BILINEAR}
+    transform: RandAugment = rand_augment_transform(config, settings)
+    for operation in transform.ops:
+        name = operation.name.removesuffix("Increasing")
+        in_pillow = partial(operation.aug_fn, **operation.kwargs)
+        if name in _IN_OPENCV:
+            operation.aug_fn = _IN_OPENCV[name]
+        else:
+            operation.aug_fn = partial(_by_table if name in _BY_LEVEL else _by_pillow, in_pillow)
+        operation.kwargs = {}
+    return transform
+
+
+def _by_pillow(operation: Callable[..., Image.Image], pixels: Pixels, *strength: float) -> _Array:
+    return np.array(operation(Image.fromarray(pixels), *strength))
+
+
+def _by_table(operation: Callable[..., Image.Image], pixels: Pixels, *strength: float) -> _Array:
+    return cv2.LUT(pixels, np.asarray(operation(_EVERY_LEVEL, *strength)))
+
+
+def _blend(plain: _Array, pixels: Pixels, factor: float) -> _Array:
+    # Pillow rounds down, and OpenCV to the nearest.
+    return cv2.addWeighted(plain, 1 - factor, pixels, factor, -0.499)
+
+
+def _colour(pixels: Pixels, factor: float) -> _Array:
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    return _blend(cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB), pixels, factor)
+
+
+def _contrast(pixels: Pixels, factor: float) -> _Array:
+    mean = cv2.mean(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY))[0]
+    return _blend(np.full_like(pixels, round(mean)), pixels, factor)
+
+
+def _sharpness(pixels: Pixels, factor: float) -> _Array:
+    smooth = pixels.copy()  # Pillow's filters leave the outermost pixels alone
+    smooth[1:-1, 1:-1] = cv2.filter2D(pixels, -1, _SMOOTHING)[1:-1, 1:-1]
+    return _blend(smooth, pixels, factor)
+
+
+def _warp(pixels: Pixels, to_source: Any) -> _Array:
+    """`to_source` is an affine matrix, which counts from the image's corner as Pillow's do."""
+    matrix = np.array(to_source, np.float64)
+    matrix[:, 2] += (matrix[:, :2].sum(axis=1) - 1) / 2  # OpenCV's count from a pixel's centre
+    height, width, _ = pixels.shape
+    warp = partial(cv2.warpAffine, M=matrix, dsize=(width, height))
+    # A constant border would bleed into the image's edge, which Pillow keeps sharp.
+    moved = warp(
+        pixels, flags=cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+    covered = warp(
+        np.ones((height, width), np.uint8), flags=cv2.WARP_INVERSE_MAP | cv2.INTER_NEAREST
+    )
+    background = np.tile(np.array(_FILL * width, np.uint8), height).reshape(pixels.shape)
+    return cv2.copyTo(moved, covered, background)
+
+
+def _rotate(pixels: Pixels, degrees: float) -> _Array:
+    height, width, _ = pixels.shape
+    return _warp(pixels, cv2.getRotationMatrix2D((width / 2, height / 2), -degrees, 1))
+
+
+def _shear_x(pixels: Pixels, factor: float) -> _Array:
+    return _warp(pixels, [[1, factor, 0], [0, 1, 0]])
+
+
+def _shear_y(pixels: Pixels, factor: float) -> _Array:
+    return _warp(pixels, [[1, 0, 0], [factor, 1, 0]])
+
+
+def _translate_x(pixels: Pixels, share: float) -> _Array:
+    return _warp(pixels, [[1, 0, share * pixels.shape[1]], [0, 1, 0]])
+
+
+def _translate_y(pixels: Pixels, share: float) -> _Array:
+    return _warp(pixels, [[1, 0, 0], [0, 1, share * pixels.shape[0]]])
+
+
+# These map each level to another, whatever the rest of the image is.
+_BY_LEVEL = {"Brightness", "Invert", "Posterize", "Solarize", "SolarizeAdd"}
+_IN_OPENCV = {
+    "Color": _colour,
+    "Contrast": _contrast,
+    "Sharpness": _sharpness,
+    "Rotate": _rotate,
+    "ShearX": _shear_x,
+    "ShearY": _shear_y,
+    "TranslateXRel": _translate_x,
+    "TranslateYRel": _translate_y,
+}

@@ -1,0 +1,89 @@
+"""timm's transforms, on arrays of bytes. `training.batches` normalises them, a batch at a time.
+
+Random choices are drawn as timm draws them, so the same seeds give the same crop, flip and
+operations as its `create_transform`.
+"""
+
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.data.transforms import RandomResizedCropAndInterpolation
+from timm.data.transforms_factory import create_transform
+
+from training.data.decoding import Pixels, decode, decode_pixels
+from training.data.randaugment import rand_augment
+
+CROP_AREA, CROP_RATIO = (0.35, 1.0), (3 / 4, 4 / 3)
+RANDAUGMENT = "rand-m7-mstd0.5-inc1"
+
+cv2.setNumThreads(0)  # loaders are processes, and a pool of threads wouldn't survive their fork
+
+
+def preprocessing(image_size: int, augment: str) -> dict[str, Any]:
+    """How an image is prepared for the trained model, in the words of timm's configuration."""
+    return {
+        "input_size": (3, image_size, image_size),
+        "interpolation": "bilinear",
+        "mean": IMAGENET_DEFAULT_MEAN,
+        "std": IMAGENET_DEFAULT_STD,
+        # Training on random crops enlarges things, which a centre crop makes up for.
+        "crop_pct": 1.0 if augment == "none" else 0.875,
+    }
+
+
+class Transform(Protocol):
+    def load(self, data: bytes) -> Pixels:
+        """The part that is the same in every epoch, and so can be cached."""
+
+    def augment(self, pixels: Pixels) -> Pixels:
+        """The random part. It leaves `pixels` unchanged."""
+
+
+class CentreCrop:
+    """With timm's own resize, so that a saved model scores for its users what it scored here."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._resize, self._crop, *_ = create_transform(**config).transforms
+
+    def load(self, data: bytes) -> Pixels:
+        return np.array(self._crop(self._resize(decode(data))))
+
+    def augment(self, pixels: Pixels) -> Pixels:
+        return pixels
+
+
+class RandomCrop:
+    """A random part of the image, mirrored half of the time, and then perhaps RandAugment."""
+
+    def __init__(self, size: int, *, randaugment: bool) -> None:
+        self._size = size
+        self._randaugment = rand_augment(RANDAUGMENT) if randaugment else None
+
+    def load(self, data: bytes) -> Pixels:
+        return decode_pixels(data)
+
+    def augment(self, pixels: Pixels) -> Pixels:
+        image = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2)
+        top, left, height, width = RandomResizedCropAndInterpolation.get_params(
+            image, CROP_AREA, CROP_RATIO
+        )
+        # On bytes in channels-last order, this is Pillow's filter at four times its speed.
+        resized = torch.nn.functional.interpolate(
+            image[..., top : top + height, left : left + width],
+            (self._size, self._size),
+            mode="bilinear",
+            antialias=True,
+        )
+        result: Any = resized.numpy()[0].transpose(1, 2, 0)
+        if torch.rand(1).item() < 0.5:
+            result = cv2.flip(result, 1)
+        return np.asarray(self._randaugment(result) if self._randaugment else result)
+
+
+def make_transform(image_size: int, augment: str, *, train: bool) -> Transform:
+    if train and augment != "none":
+        return RandomCrop(image_size, randaugment=augment == "randaugment")
+    return CentreCrop(preprocessing(image_size, augment))
