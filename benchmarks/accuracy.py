@@ -64,7 +64,7 @@ def accuracy(splits: Splits, transform: Transform, augment: str, seed: int) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", allow_abbrev=False)
     parser.add_argument("--augment", choices=["crop-flip", "randaugment"], default="randaugment")
-    parser.add_argument("--seeds", type=int, choices=range(2, 100), default=4, metavar="N")
+    parser.add_argument("--seeds", type=int, choices=range(2, 100), default=8, metavar="N")
     args = parser.parse_args()
     torch.set_num_threads(1)
     splits = read_shards(DATA)

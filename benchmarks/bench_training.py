@@ -87,9 +87,8 @@ def quickstart(folder: Path) -> Iterator[Sides]:
         facts["baseline_accuracy"] = result["accuracy"]
 
     # A home's first job makes MLflow's database, which no later one pays for.
-    (folder / "first").mkdir()
-    (folder / "first/nothing.py").touch()
-    facts["first_job_of_a_home_s"] = round(seconds(lambda: submit("first/nothing.py")), 1)
+    (folder / "nothing.yml").write_text("command: echo\nenvironment: {image: python}\n")
+    facts["first_job_of_a_home_s"] = round(seconds(lambda: submit("nothing.yml")), 1)
     yield Sides(lambda: seconds(plain), lambda: seconds(ours), facts)
 
 
@@ -101,7 +100,7 @@ def overhead(folder: Path) -> Iterator[Sides]:
     uri = f"sqlite:///{folder}/mlflow.db"
     client = MlflowClient(uri)
     experiment = client.create_experiment("overhead", str(folder / "artifacts"))
-    steps = len(read_shards(DATA).train.labels) // (INPUTS["batch_size"] * PROCESSES)
+    steps: int = len(read_shards(DATA).train.labels) // (INPUTS["batch_size"] * PROCESSES)
     names = ("model", "image_size", "augment", "epochs", "batch_size", "lr", "checkpoint_seconds")
     command = [
         *("-m", "training.launch", "--num-machines=1", f"--num-processes={PROCESSES}"),

@@ -56,7 +56,7 @@ def timm_transform(size: int, augment: str, *, normalize: bool = True) -> Any:
         is_training=True,
         normalize=normalize,
         scale=CROP_AREA,
-        color_jitter=None,
+        color_jitter=None,  # type: ignore[arg-type]  # 0 would keep a step that does nothing
         auto_augment=RANDAUGMENT if augment == "randaugment" else None,
     )
 
