@@ -9,7 +9,7 @@ from tests.images import write_images
 from tests.project import REPOSITORY
 from training.data.folders import read_folders
 from training.data.loading import ImageDataset, read_splits
-from training.data.shards import write_shards
+from training.data.shards import read_shards, write_shards
 from training.data.transforms import make_transform
 from training.errors import TrainingError
 from training.model import create_model
@@ -124,3 +124,13 @@ def test_fewer_images_than_the_ranks_need_is_a_message(tmp_path):
 
 def test_a_transformer_is_built_for_the_image_size():
     assert create_model("test_vit", 3, image_size=32).patch_embed.img_size == (32, 32)
+
+
+def test_a_shard_of_several_batches_keeps_every_image_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("training.data.shards._BATCH_BYTES", 1)
+    write_images(tmp_path / "images", 10)
+    loose = read_folders(tmp_path / "images")
+    write_shards(loose, tmp_path / "packed", shard_bytes=4)
+    packed = read_shards(tmp_path / "packed").train
+    assert len(list((tmp_path / "packed").glob("*.arrow"))) == 3
+    assert [packed.read(n) for n in range(10)] == [loose.train.read(n) for n in range(10)]

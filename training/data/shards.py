@@ -5,6 +5,7 @@ Each row has `name`, `label` and `image`: the original file's bytes, never re-en
 split of its own is all in `train`, and is split when it is read, as its folders would be.
 """
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from training.errors import TrainingError
 FORMAT_VERSION = 1
 INDEX = "shards.json"
 SHARD_BYTES = 128 * 2**20
+_BATCH_BYTES = 16 * 2**20  # what is in memory at a time while packing
 _SCHEMA = pa.schema([("name", pa.string()), ("label", pa.string()), ("image", pa.large_binary())])
 
 
@@ -65,23 +67,24 @@ def write_shards(splits: Splits, folder: Path, shard_bytes: int = SHARD_BYTES) -
     folder.mkdir(parents=True, exist_ok=True)
     files: dict[str, list[str]] = {"train": [], "val": []}
     for split, images in (("train", splits.train), ("val", splits.val)):
-        for number, rows in enumerate(_groups(images, shard_bytes)):
+        batches = _batches(images, min(shard_bytes, _BATCH_BYTES))
+        for number, first in enumerate(batches):
             files[split].append(f"{split}-{number:05d}.arrow")
             with pa.ipc.new_file(str(folder / files[split][-1]), _SCHEMA) as writer:
-                writer.write_batch(pa.RecordBatch.from_pylist(rows, _SCHEMA))
+                rest = itertools.islice(batches, max(0, shard_bytes // _BATCH_BYTES - 1))
+                for batch in itertools.chain([first], rest):
+                    writer.write_batch(batch)
     index = {"format_version": FORMAT_VERSION, "splits": files}
     (folder / INDEX).write_text(json.dumps(index, indent=2) + "\n")
 
 
-def _groups(images: Images, limit: int) -> Iterator[list[dict[str, str | bytes]]]:
+def _batches(images: Images, limit: int) -> Iterator[pa.RecordBatch]:
     rows: list[dict[str, str | bytes]] = []
     size = 0
     for index, (name, label) in enumerate(zip(images.names, images.labels, strict=True)):
         image = images.read(index)
         rows.append({"name": name, "label": label, "image": image})
         size += len(image)
-        if size >= limit:
-            yield rows
+        if size >= limit or index == len(images.labels) - 1:
+            yield pa.RecordBatch.from_pylist(rows, _SCHEMA)
             rows, size = [], 0
-    if rows:
-        yield rows
