@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.guard.loopback_guard import OutsideTrafficError, allows
+from tests.guard.loopback_guard import allows
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_only_loopback_is_allowed(host, allowed):
 
 def test_the_decision_is_installed_here_and_in_child_processes():
     # sys.audit only announces an event to the hooks.
-    with pytest.raises(OutsideTrafficError):
+    with pytest.raises(RuntimeError, match="may use only loopback"):
         sys.audit("socket.getaddrinfo", "example.invalid")
     announce = "import sys; sys.audit('socket.getaddrinfo', 'example.invalid')"
     child = subprocess.run([sys.executable, "-c", announce], capture_output=True, text=True)

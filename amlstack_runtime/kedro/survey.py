@@ -142,6 +142,15 @@ def _dotted(params: Mapping[str, Any]) -> list[str]:
     return [*map(str, params), *(f"{key}.{name}" for key in below for name in below[key])]
 
 
+def _explain(error: BaseException, project: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(project)]
+    where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    said = " ".join(str(error).split())[:500].rstrip(".")
+    remedy = "Install its requirements." if isinstance(error, ImportError) else "See `kedro run`."
+    return f"Loading the project failed{where} ({type(error).__name__}: {said}). {remedy}"
+
+
 def main() -> None:
     parser = session_parser()
     parser.add_argument("--project", type=Path, required=True)
@@ -155,19 +164,6 @@ def main() -> None:
     except SurveyError as refused:
         answer = {"error": str(refused)}
     except Exception as raised:  # the project's own code may raise anything
-        error = (isinstance(raised, Warning) and raised.__context__) or raised
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [
-            f" at {f.filename}:{f.lineno}"
-            for f in frames
-            if f.filename.startswith(str(args.project))
-        ]
-        cause = " ".join(str(error).split())[:500].rstrip(".")
-        remedy = (
-            "Install the project's requirements."
-            if isinstance(error, ImportError)
-            else "Mend that."
-        )
-        failed = f"Loading it failed{''.join(own[-1:])}"
-        answer = {"error": f"{failed} ({type(error).__name__}: {cause}). {remedy}"}
+        cause = (isinstance(raised, Warning) and raised.__context__) or raised
+        answer = {"error": _explain(cause, args.project)}
     args.answer.write_text(json.dumps(answer))

@@ -123,10 +123,9 @@ class Family:
         earlier = planned_signatures(before) if isinstance(before, PipelinePlan) else {}
         reasons = {}
         for name, now in planned_signatures(plan).items():
-            reason = why_never_reused(plan, name) or (
-                "no earlier run" if name not in earlier else None
-            )
-            reason = reason or changes(earlier[name], now, plan.parts[name])
+            part = plan.parts[name]
+            changed = changes(earlier[name], now, part) if name in earlier else "no earlier run"
+            reason = why_never_reused(plan, name) or changed
             reasons[name] = f"ran: {reason or 'it is unchanged, but Azure had no run to reuse'}"
         return reasons
 
@@ -137,10 +136,8 @@ class Family:
             recorded = runs[0].get("properties") or {}
             runs = list(self._workspace.child_runs(runs[0]["runId"]))
         trials, best = {}, None
-        numbered = ((re.search(r"_(\d+)$", each["runId"]), each) for each in runs)
-        for number, each in sorted(
-            ((int(m[1]), each) for m, each in numbered if m), key=lambda p: p[0]
-        ):
+        numbered = {int(m[1]): each for each in runs if (m := re.search(r"_(\d+)$", each["runId"]))}
+        for number, each in sorted(numbered.items()):
             trial = self._describe_child(self._child(each, _trial_plan(plan, each)), job, detailed)
             trials[f"trial_{number}"] = trial.model_copy(update={"parameters": _parameters(each)})
             if each["runId"] == recorded.get("best_child_run_id"):

@@ -11,7 +11,7 @@ from jobs.spec.pipeline import Source
 _BINDING = re.compile(r"\$\{\{\s*parent\.([^\s{}]*)\s*\}\}")
 _LEGACY = re.compile(r"\$\{\{\s*((?:inputs|outputs|jobs)\.[\w.]+)\s*\}\}")
 _SLIP = re.compile(
-    r"\$?\{+\s*parent\.[\w.]+\s*\}*|\$\{\{\s*\w+\.(inputs|outputs|jobs)\.[\w.]+\s*\}*"
+    r"[${]\{+\s*parent\.[\w.]+\s*\}*|\$\{\{\s*\w+\.(inputs|outputs|jobs)\.[\w.]+\s*\}*"
 )
 # These see only the step's own inputs and outputs.
 _INNER_KEYS = ("command", "component", "trial", "args", "task")

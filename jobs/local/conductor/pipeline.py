@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from jobs.backend import Run, Status
@@ -36,8 +37,10 @@ class PipelineRun:
         planned = {name: version_of(each) for name, each in planned_signatures(plan).items()}
         counts = Counter(planned.values())
         self._twins = {name for name in planned if counts[planned[name]] > 1}
-        earlier = record.resumes and JobFolder.named(folder.home, record.resumes)
-        self._resumed = finish_if_abandoned(earlier).children if earlier else {}
+        self._resumed: dict[str, str] = {}  # the job that each step goes on from
+        if record.resumes:
+            earlier = finish_if_abandoned(JobFolder.named(folder.home, record.resumes)).children
+            self._resumed = {name: earlier[name].name for name in _cut_short(earlier)}
         children.runs = {
             name: record.run.waiting_child(name, part) for name, part in plan.parts.items()
         }
@@ -47,14 +50,16 @@ class PipelineRun:
         while not (canceled := cancellation.reason()):
             for name in children.poll():
                 self._remember(name)
-            if (failed := self._failed()) and not self._plan.job.settings.continue_on_step_failure:
+            if (
+                failed := _cut_short(runs)
+            ) and not self._plan.job.settings.continue_on_step_failure:
                 self._stop(f"{failed[0]} didn't complete, and continue_on_step_failure is false.")
             self._advance()
             self._start_what_fits()
             if not (children.running or self._ready or self._waiting):
                 break
             time.sleep(POLL_SECONDS)
-        failed = self._failed()
+        failed = _cut_short(runs)
         self._stop("Its pipeline was canceled.")
         for key, source in self._plan.job.outputs.items():
             if runs[source.step].status is Status.COMPLETED:
@@ -65,10 +70,6 @@ class PipelineRun:
             first = [name for name in failed if runs[name].status is Status.FAILED] or failed
             return Outcome(Status.FAILED, f"These steps didn't complete: {', '.join(first)}.")
         return Outcome(Status.COMPLETED)
-
-    def _failed(self) -> list[str]:
-        ended = (Status.FAILED, Status.CANCELED)
-        return [name for name, run in self._children.runs.items() if run.status in ended]
 
     def _stop(self, reason: str) -> None:
         for name in self._waiting | self._ready:
@@ -83,14 +84,11 @@ class PipelineRun:
         """In order, so that a chain of reused or given-up steps is settled in one pass."""
         runs, running = self._children.runs, set(self._children.running)
         for name in list(self._waiting):
-            if any(
-                n in self._waiting or n in self._ready or n in running for n in self._needs[name]
-            ):
+            needs = self._needs[name]
+            if any(n in self._waiting or n in self._ready or n in running for n in needs):
                 continue
             del self._waiting[name]
-            if lacking := sorted(
-                n for n in self._needs[name] if runs[n].status is not Status.COMPLETED
-            ):
+            if lacking := sorted(n for n in needs if runs[n].status is not Status.COMPLETED):
                 self._children.note(name, reason=f"It needs {lacking[0]}, which didn't complete.")
             elif isinstance(found := self._reusable(name), Run):
                 runs[name] = found.model_copy(
@@ -103,18 +101,15 @@ class PipelineRun:
     def _reusable(self, name: str) -> Run | str:
         part, runs = self._plan.parts[name], self._children.runs
         setup = self._record.setups[name].model_dump(mode="json", include={"container", "conda"})
-        self._signatures[name] = signature(part, lambda step: runs[step].name) | {
-            "--env": version_of(setup)
-        }
+        own = self._signatures[name] = signature(part, lambda step: runs[step].name)
+        own["--env"] = version_of(setup)
         if name in self._twins:  # as in an ensemble, where one run mustn't stand for both
-            self._signatures[name]["name"] = name
-        return self._why_not_reusable(name) or self._reuse.find(name, self._signatures[name], part)
+            own["name"] = name
+        return self._why_not_reusable(name) or self._reuse.find(name, own, part)
 
     def _why_not_reusable(self, name: str) -> str | None:
-        unversioned = [
-            key for key, each in self._plan.parts[name].versions.data.items() if not each
-        ]
-        if unversioned:
+        data = self._plan.parts[name].versions.data
+        if unversioned := [key for key, version in data.items() if not version]:
             return f"input {unversioned[0]} is too large to tell whether it changed"
         if self._record.preempt_after:
             return "an eviction is being rehearsed"
@@ -137,16 +132,9 @@ class PipelineRun:
                 starting[name], spare = needed, spare - needed
         for name, needed in starting.items():
             del self._ready[name]
-            earlier = self._resumed.get(name)
-            resumes = (
-                earlier.name
-                if earlier and earlier.status in (Status.FAILED, Status.CANCELED)
-                else None
-            )
+            plan, setup = self._with_its_inputs(name), self._record.setups[name]
             slots = needed + spare // len(starting)
-            children.start(
-                name, self._with_its_inputs(name), self._record.setups[name], slots, resumes
-            )
+            children.start(name, plan, setup, slots, resumes=self._resumed.get(name))
             self._reuse.started(name, self._signatures[name], children.runs[name].name)
 
     def _with_its_inputs(self, name: str) -> Plan:
@@ -165,6 +153,10 @@ class PipelineRun:
         if source.output == _ARTIFACTS.name and _ARTIFACTS not in slots:
             return writer.path
         return writer.named_output(source.output)
+
+
+def _cut_short(steps: Mapping[str, Run]) -> list[str]:
+    return [name for name, run in steps.items() if run.status in (Status.FAILED, Status.CANCELED)]
 
 
 def _data_is_as_planned(part: Plan) -> bool:

@@ -232,7 +232,8 @@ def test_microsofts_other_jobs_arrive(azure, conformance_dir):
             arrived = sent["jobs"][name]
             assert arrived["type"] == step.get("type", "command"), (file, name)
             assert set(step.get("inputs", ())) <= set(arrived.get("inputs", ())), (file, name)
-            assert step.get("resources", {}).items() <= arrived.get("resources", {}).items()
+            for key, value in step.get("resources", {}).items():
+                assert str(arrived["resources"][key]).lower() == str(value).lower(), (file, key)
             assert {"distribution", "identity", "services", "task"} & step.keys() <= arrived.keys()
             if str(step.get("component")).startswith("azureml:"):
                 assert arrived["componentId"].endswith("/versions/3")

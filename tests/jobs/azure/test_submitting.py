@@ -221,16 +221,17 @@ def test_a_job_can_run_as_its_submitter(azure):
 
 def test_no_login_no_role_and_no_workspace_each_say_how_to_mend_it(azure, monkeypatch):
     def said():
-        return azure.cli("submit", "job.yml", status=2).stderr.splitlines()[-1]
+        return azure.cli("submit", "job.yml", "--detach", status=2).stderr.splitlines()[-1]
 
-    azure.fail("/workspaces/", 403, code="RequestDisallowedByPolicy")
-    assert "RequestDisallowedByPolicy" in said()
-    azure.fail("/workspaces/", 403, code="AuthorizationFailed")
-    assert "You lack a role. Add your object id" in said()
-    azure.fail("/workspaces/", 404)
-    assert "Azure has no such workspace. Run `pulumi up`" in said()
-    azure.fail("^GET /standin", 403, code="AuthorizationFailure")
-    assert "network.submitter_ips" in said()
+    for pattern, status, code, remedy in [
+        ("/workspaces/", 403, "RequestDisallowedByPolicy", "RequestDisallowedByPolicy"),
+        ("/workspaces/", 403, "AuthorizationFailed", "You lack a role. Add your object id"),
+        ("/workspaces/", 404, "NotFound", "Azure has no such workspace. Run `pulumi up`"),
+        (" /standin", 403, "AuthorizationFailure", "network.submitter_ips"),
+    ]:
+        azure.fail(pattern, status, math.inf, code)
+        assert remedy in said()
+        azure.server.faults.clear()
     monkeypatch.setenv("STAND_IN_OFFLINE", "1")
     assert "Check the network" in said()
     monkeypatch.setenv("STAND_IN_LOGGED_OUT", "1")
