@@ -3,10 +3,16 @@
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
+
+# From a small process, since a child's peak memory starts at its parent's.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Cost(NamedTuple):
@@ -16,18 +22,12 @@ class Cost(NamedTuple):
 
 def python(*arguments: object, cwd: Path) -> Cost:
     env = {name: value for name, value in os.environ.items() if name != "AMLSTACK_HOME"}
-    command = [sys.executable, *map(str, arguments)]
-    with tempfile.TemporaryFile() as said:
-        start = time.perf_counter()
-        process = subprocess.Popen(
-            command, cwd=cwd, env=env, stdout=subprocess.DEVNULL, stderr=said
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        elapsed, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            said.seek(0)
-            raise RuntimeError(f"{command} failed:\n{said.read().decode(errors='replace')[-2000:]}")
-    return Cost(elapsed, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+    command = [sys.executable, "-S", "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, errors="replace")
+    if done.returncode:
+        raise RuntimeError(f"{arguments} failed:\n{done.stderr[-2000:]}")
+    seconds, peak = map(float, done.stdout.split())
+    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e3))
 
 
 def amlstack(*arguments: object, cwd: Path) -> Cost:
