@@ -5,7 +5,7 @@ runtime:
   options:
     toolchain: pip
     virtualenv: .venv
-# docs/platform.md describes the keys inside the mappings.
+# amlstack's manual, docs/platform.md, describes the keys inside the mappings.
 config:
   location:
     type: string

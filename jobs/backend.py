@@ -2,11 +2,11 @@
 
 import math
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
@@ -19,6 +19,7 @@ from jobs.spec.job import Labelled
 
 DEFAULT_EXPERIMENT = "amlstack"
 _LONGEST_NAME = 255
+Aspect = Literal["code", "environment"]
 
 
 class Status(StrEnum):
@@ -50,6 +51,14 @@ class UnreachableError(RefusedError):
 
 class LogReplacedError(Exception):
     """The log is now shorter than what has been read of it."""
+
+
+class Report(NamedTuple):
+    """One logged value of a metric."""
+
+    step: int
+    timestamp: int
+    value: float
 
 
 class Failure(BaseModel):
@@ -124,11 +133,13 @@ class Run(BaseModel):
             parent=self.name,
         )
 
-    def blaming_its_children(self) -> "Run":
-        failed = [key for key, child in self.children.items() if child.status is Status.FAILED]
-        if self.type != "pipeline" or self.status is not Status.FAILED or not failed:
-            return self
-        return self.model_copy(update={"reason": f"These steps failed: {', '.join(failed)}."})
+
+def blame_steps(steps: Mapping[str, Run]) -> str | None:
+    """Why a pipeline failed. A step that was only canceled for another's sake isn't named."""
+    for status in (Status.FAILED, Status.CANCELED):
+        if names := [name for name, run in steps.items() if run.status is status]:
+            return f"These steps didn't complete: {', '.join(names)}."
+    return None
 
 
 def child_name(parent: str, key: str) -> str:
@@ -163,6 +174,15 @@ class Backend(Hardware, Protocol):
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
         """With `detailed`, also what is slow to get: the metrics so far, and why it failed."""
+
+    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[Report]]:
+        """All that was logged of each, in no order."""
+
+    def plan_of(self, name: str) -> AnyPlan | None:
+        """As it ran. None for a job that another tool submitted."""
+
+    def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
+        """The SHA-256 of each file of its code or its image's build context, if there are any."""
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         """Newest first."""

@@ -36,6 +36,15 @@ _CAUSES = {
         "The module {name} is missing. Add it to the job's code or image (--requirements), or "
         "for a local job install it. If the job's conda_file has it, pass --env conda."
     ),
+    r"ProcessGroupNCCL is only supported|NCCL built in|no NVIDIA driver"
+    r"|No CUDA GPUs are|not compiled with CUDA": (
+        "The code asks for CUDA or NCCL, and there is no GPU. To rehearse on CPUs, choose the "
+        "device and the back end (gloo) by torch.cuda.is_available()."
+    ),
+    r"error: unrecognized arguments: (?P<flag>-[\w-]+)": (
+        "The script takes no {flag}. --data NAME=PATH and --output NAME each give it --NAME, so "
+        "name them after its own flags."
+    ),
     r"no kernel image is available|not compatible with the current PyTorch|driver .*is too old": (
         "This PyTorch build doesn't support the GPU or its driver. Use a CUDA 12.6 build."
     ),

@@ -11,6 +11,11 @@ class Progress:
         pass
 
     @contextlib.contextmanager
+    def waiting(self, label: str) -> Iterator[None]:
+        """For work that can't say how far it is."""
+        yield
+
+    @contextlib.contextmanager
     def transfer(self, label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
         """Yields what to call, from any thread, with each number of bytes done."""
         yield lambda count: None

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from jobs.azure import pinning
 from jobs.azure.cloud import current_cloud
 from jobs.azure.lookahead import Question, look_ahead
 from jobs.azure.preflight import find_target, preflight
-from jobs.backend import DEFAULT_EXPERIMENT, Run, Status
+from jobs.backend import DEFAULT_EXPERIMENT, Aspect, Report, Run, Status
 from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, RefusedError, refusal
 from jobs.plan.counts import on_nodes
@@ -211,6 +211,19 @@ class AzureBackend:
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
         return self._family.describe(self._family.job(name), detailed=detailed)
+
+    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[Report]]:
+        read = functools.partial(self.workspace.metric_history, run.name)
+        with ThreadPoolExecutor(8) as pool:
+            return dict(zip(metrics, pool.map(read, metrics), strict=True))
+
+    def plan_of(self, name: str) -> AnyPlan | None:
+        return self._family.plan_of(self._family.job(name, fresh=False))
+
+    def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
+        from jobs.azure.uploads import uploaded_files
+
+        return uploaded_files(self.workspace, part, aspect)
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         from jobs.azure.runs import AzureJob

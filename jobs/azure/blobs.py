@@ -55,7 +55,12 @@ class BlobFolder:
 
     @classmethod
     def of(cls, session: Session, account: str, container: str) -> Self:
-        url = session.cloud.blob_endpoint.replace("{account}", account) + container
+        return cls.at(
+            session, session.cloud.blob_endpoint.replace("{account}", account) + container
+        )
+
+    @classmethod
+    def at(cls, session: Session, url: str) -> Self:
         return cls(session, ContainerClient.from_container_url(url, session.login, **_options()))
 
     @classmethod

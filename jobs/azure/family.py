@@ -10,7 +10,7 @@ from jobs.azure.plans import Plans, StoredPlan
 from jobs.azure.runs import AzureJob
 from jobs.azure.submission import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY
 from jobs.azure.workspace import Workspace
-from jobs.backend import Run
+from jobs.backend import Run, Status, blame_steps
 from jobs.findings import refusal
 from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
 from jobs.plan.signatures import changes, planned_signatures, why_never_reused
@@ -52,11 +52,13 @@ class Family:
             return run
         metrics = run.children[run.best].metrics if run.best else {}
         run = job.with_details(run)
-        return run.model_copy(update={"metrics": metrics | run.metrics}).blaming_its_children()
+        failed = job.kind == "pipeline" and run.status is Status.FAILED
+        reason = (failed and blame_steps(run.children)) or run.reason
+        return run.model_copy(update={"metrics": metrics | run.metrics, "reason": reason})
 
     def steps_of(self, job: AzureJob) -> dict[str, AzureJob]:
         """Those that have been started, each as the run that has its files."""
-        plan = self._plan_of(job)
+        plan = self.plan_of(job)
         steps = {}
         for run in self._workspace.child_runs(job.name):
             name, part = _find_step(plan, run)
@@ -65,7 +67,7 @@ class Family:
 
     def writer_of(self, job: AzureJob, key: str) -> tuple[AzureJob, str]:
         """The run and the output that one of a job's named outputs comes from."""
-        plan = self._plan_of(job)
+        plan = self.plan_of(job)
         if isinstance(plan, PipelinePlan) and (source := plan.job.outputs.get(key)):
             if step := self.steps_of(job).get(source.step):
                 return self.writer_of(step, source.output)
@@ -73,7 +75,7 @@ class Family:
             return self.job(run.children[run.best].name, fresh=False), key
         return job, key
 
-    def _plan_of(self, job: AzureJob) -> AnyPlan | None:
+    def plan_of(self, job: AzureJob) -> AnyPlan | None:
         return stored.plan if (stored := self.stored(job)) else job.plan
 
     def _child(self, run: dict[str, Any], plan: Plan | None) -> AzureJob:
@@ -103,7 +105,7 @@ class Family:
         return run.model_copy(update={"parent": parent.name, "reused": child.reused})
 
     def _steps(self, job: AzureJob, detailed: bool) -> dict[str, Run]:
-        started, plan = self.steps_of(job), self._plan_of(job)
+        started, plan = self.steps_of(job), self.plan_of(job)
         parts = plan.parts if isinstance(plan, PipelinePlan) else {}
         why = self._why_they_ran(job, plan) if isinstance(plan, PipelinePlan) else {}
         steps = {}
@@ -130,7 +132,7 @@ class Family:
         return reasons
 
     def _with_trials(self, run: Run, job: AzureJob, detailed: bool) -> Run:
-        plan = self._plan_of(job)
+        plan = self.plan_of(job)
         runs, recorded = list(self._workspace.child_runs(job.name)), job.recorded
         if job.plan and len(runs) == 1 and not _parameters(runs[0]):  # a step wraps its sweep
             recorded = runs[0].get("properties") or {}

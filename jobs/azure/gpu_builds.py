@@ -1,7 +1,9 @@
-"""Precisions and CUDA builds that a GPU can't run, as far as the job's text shows them."""
+"""Precisions and builds of PyTorch that can't run, as far as the job's text shows them."""
 
 import itertools
 import re
+
+from packaging.requirements import InvalidRequirement, Requirement
 
 from infra.catalogue import Hardware
 from jobs.azure.launchers import simple_commands
@@ -13,6 +15,7 @@ from jobs.spec.text import decode
 Version = tuple[int, int]
 _BF16 = re.compile(r"(?i)(--(use[-_])?)?b(f|float)16(-mixed|-true)?")
 _CUDA = re.compile(r"(?i)cuda[-_:]?(\d\d)\.(\d)|\bcu(1\d)(\d)\b")
+_TORCH_IMAGE = re.compile(r"pytorch/pytorch:(\d+\.\d+\.\d+)")
 # The oldest GPU that PyTorch's builds have code for, from a CUDA release on.
 _OLDEST_GPU: dict[Version, Version] = {(13, 0): (7, 5), (12, 8): (7, 0), (12, 0): (5, 0)}
 # The first CUDA release that knows a GPU.
@@ -39,6 +42,22 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
         findings.object_to(where, f"{built}, which is older than {gpu}. Use a newer build.")
     elif cuda >= (13, 0):
         findings.warn(where, f"{built}, which needs driver 580. Check the node's with nvidia-smi.")
+
+
+def check_layered_torch(draft: Draft, findings: Findings) -> None:
+    """A layer keeps its image's torch, and Azure would take minutes to fail on another."""
+    base = _TORCH_IMAGE.search(_image_name(draft))
+    for line in (draft.sources.requirements or "").splitlines():
+        try:
+            wanted = Requirement(line.removesuffix("\\"))
+        except InvalidRequirement:  # one of pip's options
+            continue
+        if base and wanted.name.lower() == "torch" and base[1] not in wanted.specifier:
+            findings.object_to(
+                draft.document.where("environment"),
+                f"The requirements ask for {wanted}, and the image has torch {base[1]}. Loosen "
+                "that line, or name another image with --set environment.image=NAME.",
+            )
 
 
 def _asks_for_bf16(command: str) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from infra.catalogue import Hardware
 from infra.outputs import ClusterOutput, StackOutputs
-from jobs.azure.gpu_builds import check_gpu_support
+from jobs.azure.gpu_builds import check_gpu_support, check_layered_torch
 from jobs.azure.launchers import find_launcher
 from jobs.findings import Findings, suggest
 from jobs.plan.command import pasted_text
@@ -46,6 +46,7 @@ def find_target(job: Job, outputs: StackOutputs) -> Target | None:
 def preflight(draft: Draft, outputs: StackOutputs, findings: Findings) -> Draft:
     """The job with its physical cluster and its defaults."""
     _check_build_context(draft, findings)
+    check_layered_torch(draft, findings)
     target = find_target(draft.job, outputs)
     if target is None:
         _report_no_cluster(draft, outputs, findings)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jobs.azure import sdk
 from jobs.azure.lookahead import Question
 from jobs.azure.workspace import OUR_FILES, Workspace
+from jobs.backend import Aspect
 from jobs.image.building import build_context
 from jobs.plan.plan import Plan
 from jobs.plan.references import Reference
@@ -18,6 +18,7 @@ from jobs.spec.job import Environment, is_remote
 
 # A version's image is built by Azure under the first name, or pushed by us under the second.
 ENVIRONMENT, PUSHED_ENVIRONMENT = "amlstack", "amlstack-pushed"
+_CONTEXTS = f"{OUR_FILES}/contexts"
 
 
 class _Input(NamedTuple):
@@ -78,10 +79,12 @@ class Uploader:
         if registered := next(filter(self._workspace.environment, _environments(plan)), None):
             return str(registered)
         if build := build_context(plan.job):
-            uri = f"{OUR_FILES}/contexts/{Path(build.path).name}"
+            uri = f"{_CONTEXTS}/{Path(build.path).name}"
             self._upload_missing(uri, all_files(Path(build.path)), "the build context")
             url = self._workspace.folder(uri).url
             environment = environment.replace(build=build.replace(path=f"{url}/"))
+        from jobs.azure import sdk  # seconds to import, which `compare` is spared
+
         self._progress.say(f"Registering the environment {ENVIRONMENT}:{version}")
         sdk.create_environment(
             self._workspace, environment.to_data() | {"name": ENVIRONMENT, "version": version}
@@ -98,6 +101,20 @@ class Uploader:
                 if name not in present or present[name].sha256 != file_digest(file)
             }
             self._workspace.folder(uri).upload(missing, label, self._progress)
+
+
+def uploaded_files(workspace: Workspace, plan: Plan, aspect: Aspect) -> dict[str, str] | None:
+    """The SHA-256 of each, for a plan that names only what is in Azure."""
+    if not (version := getattr(plan.versions, aspect)) or is_remote(version):
+        return None
+    if aspect == "code":
+        folder = workspace.code_folder(version)
+    else:
+        built = (workspace.environment(Reference(ENVIRONMENT, version)) or {}).get("build")
+        name = built and built["contextUri"].rstrip("/").rpartition("/")[2]
+        folder = workspace.folder(f"{_CONTEXTS}/{name}") if name else None
+    blobs = folder.list() if folder else {}
+    return {name: blob.sha256 or "unknown" for name, blob in blobs.items()} or None
 
 
 def _locate_input(path: Path) -> _Input:

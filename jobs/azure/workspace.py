@@ -14,6 +14,7 @@ from urllib.parse import quote
 from infra.outputs import StackOutputs
 from jobs.azure.blobs import BlobFolder
 from jobs.azure.session import Session
+from jobs.backend import Report
 from jobs.findings import refusal
 from jobs.plan.references import Reference
 
@@ -23,6 +24,7 @@ _JOBS = {"api-version": "2024-01-01-preview"}
 _WORKSPACES = {"api-version": "2024-10-01-preview"}
 _REGISTRIES = {"api-version": "2021-10-01-dataplanepreview"}
 _NEWEST = {"$orderBy": "createdtime desc", "$top": 1}
+_REPORTS_IN_A_PAGE = 25_000  # as MLflow's client asks
 _PROVIDER = "providers/Microsoft.MachineLearningServices"
 _DATASTORE_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/paths/(.*)")
 _ARTIFACTS_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/(ExperimentRun/.*)")
@@ -94,6 +96,13 @@ class Workspace:
     def _has_code(self, version: str) -> bool:
         url = self._code_url(version)
         return self.session.request("look up the code", "GET", url, **_CODES) is not None
+
+    def code_folder(self, version: str) -> BlobFolder | None:
+        found = self.session.request("look up the code", "GET", self._code_url(version), **_CODES)
+        if not found:
+            return None
+        container, _, path = found["properties"]["codeUri"].rstrip("/").rpartition("/")
+        return BlobFolder.at(self.session, container).below(path)
 
     def register_code(self, version: str, upload: Callable[[BlobFolder], None]) -> str:
         """Calls `upload` only if this version is new, and registers it only once that is done."""
@@ -181,10 +190,28 @@ class Workspace:
         url = f"{self._history_url(name)}/details"
         return dict(self.session.request(f"read the history of {name}", "GET", url) or {})
 
-    def metrics(self, name: str) -> dict[str, float]:
-        # MLflow's own route, as its client would bring DefaultAzureCredential with it.
+    def _ask_mlflow(self, route: str, name: str, **params: Any) -> dict[str, Any]:
+        # MLflow's own routes, as its client would bring DefaultAzureCredential with it.
         server = self.properties["mlFlowTrackingUri"].replace("azureml://", "https://", 1)
-        url = f"{server.partition('?')[0]}/api/2.0/mlflow/runs/get"
-        found = self.session.request(f"read the metrics of {name}", "GET", url, run_id=name) or {}
-        metrics = found.get("run", {}).get("data", {}).get("metrics", [])
+        url = f"{server.partition('?')[0]}/api/2.0/mlflow/{route}"
+        doing = f"read the metrics of {name}"
+        return self.session.request(doing, "GET", url, run_id=name, **params) or {}
+
+    def metrics(self, name: str) -> dict[str, float]:
+        run = self._ask_mlflow("runs/get", name).get("run", {})
+        metrics = run.get("data", {}).get("metrics", [])
         return {metric["key"]: float(metric.get("value", 0)) for metric in metrics}
+
+    def metric_history(self, name: str, metric: str) -> list[Report]:
+        reports: list[Report] = []
+        params = {"run_uuid": name, "metric_key": metric, "max_results": _REPORTS_IN_A_PAGE}
+        while True:
+            page = self._ask_mlflow("metrics/get-history", name, **params)
+            # As protobuf's JSON has it, a zero may be left out, and a whole number be text.
+            reports += [
+                Report(int(m.get("step", 0)), int(m.get("timestamp", 0)), float(m.get("value", 0)))
+                for m in page.get("metrics", [])
+            ]
+            if not (token := page.get("next_page_token")):
+                return reports
+            params["page_token"] = token

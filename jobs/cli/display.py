@@ -1,21 +1,17 @@
 """Runs, for people and as JSON."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
 from jobs.backend import Run, Status
 from jobs.cli import terminal
+from jobs.cli.rendering import console, duration, number, status, text
 from jobs.findings import Finding, Level
-
-_STYLES = {Status.COMPLETED: "green", Status.FAILED: "red", Status.CANCELED: "yellow"}
 
 
 def run_as_data(run: Run) -> dict[str, Any]:
@@ -43,18 +39,16 @@ def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> N
             terminal.say(run.reason)
         terminal.print_json(run_as_data(run))
         return
-    console = _console()
-    console.print(Text.assemble(_text(run.name, "bold"), ": ", _status(run), " ", _duration(run)))
+    out = console()
+    out.print(Text.assemble(text(run.name, "bold"), ": ", status(run), " ", duration(run)))
     if run.reason:
-        console.print(_text(run.reason))
+        out.print(text(run.reason))
     if run.children:
-        console.print(
-            _trials(run) if run.type == "sweep" else _steps(run, Tree("", hide_root=True))
-        )
+        out.print(_trials(run) if run.type == "sweep" else _steps(run, Tree("", hide_root=True)))
     rows = list(_details(run))
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
-        console.print(Text.assemble("  ", _text(label.ljust(width), "dim"), "  ", _text(value)))
+        out.print(Text.assemble("  ", text(label.ljust(width), "dim"), "  ", text(value)))
 
 
 def print_runs(runs: Sequence[Run]) -> None:
@@ -63,14 +57,14 @@ def print_runs(runs: Sequence[Run]) -> None:
         table.add_column(heading, no_wrap=True)
     for run in runs:
         table.add_row(
-            _text(run.name),
-            _status(run),
+            text(run.name),
+            status(run),
             str(run.nodes),
             f"{run.created.astimezone():%Y-%m-%d %H:%M}",
-            _duration(run).strip("()"),
-            _text(run.display_name or ""),
+            duration(run).strip("()"),
+            text(run.display_name or ""),
         )
-    _console().print(table)
+    console().print(table)
 
 
 def summarise_child(run: Run) -> str:
@@ -89,16 +83,16 @@ def _warnings(run: Run) -> Iterator[Finding]:
 def _steps(run: Run, tree: Tree) -> Tree:
     for key, step in run.children.items():
         has_run = step.status is not Status.NOT_STARTED and not step.reused
-        notes = [_duration(step) if has_run else "", step.reuse or "", step.reason or ""]
+        notes = [duration(step) if has_run else "", step.reuse or "", step.reason or ""]
         branch = tree.add(
             Text.assemble(
-                _text(key, "bold"), ": ", _status(step), *(_text(f"  {n}") for n in notes if n)
+                text(key, "bold"), ": ", status(step), *(text(f"  {n}") for n in notes if n)
             )
         )
         if has_run:
-            branch.add(_text(f"{step.name} on {step.nodes} node(s)", "dim"))
+            branch.add(text(f"{step.name} on {step.nodes} node(s)", "dim"))
         if step.metrics:
-            branch.add(_text(", ".join(f"{name} {_number(v)}" for name, v in step.metrics.items())))
+            branch.add(text(", ".join(f"{name} {number(v)}" for name, v in step.metrics.items())))
         if step.children:
             branch.add(
                 _trials(step) if step.type == "sweep" else _steps(step, Tree("", hide_root=True))
@@ -112,42 +106,18 @@ def _trials(run: Run) -> Table:
     )
     table = Table(box=None, pad_edge=False)
     for heading in ("TRIAL", "STATUS", run.primary_metric or "", *names, ""):
-        table.add_column(_text(heading), no_wrap=True)
+        table.add_column(text(heading), no_wrap=True)
     for key, trial in run.children.items():
         has_value = run.primary_metric in trial.metrics
         table.add_row(
-            _text(key),
-            _status(trial),
-            _number(trial.metrics[str(run.primary_metric)]) if has_value else "",
-            *(_text(trial.parameters.get(name, "")) for name in names),
-            _text("best" if key == run.best else trial.reason or ""),
+            text(key),
+            status(trial),
+            number(trial.metrics[str(run.primary_metric)]) if has_value else "",
+            *(text(trial.parameters.get(name, "")) for name in names),
+            text("best" if key == run.best else trial.reason or ""),
             style="bold" if key == run.best else "",
         )
     return table
-
-
-def _number(value: float | None) -> str:
-    return "not finite" if value is None else f"{value:.6g}"
-
-
-def _console() -> Console:
-    # Wide, so that a name or a path is never cut or folded and can be copied.
-    return Console(file=sys.stdout, width=10_000, soft_wrap=True, highlight=False)
-
-
-def _text(text: str, style: str = "") -> Text:
-    return Text(terminal.as_line(text), style)
-
-
-def _status(run: Run) -> Text:
-    return Text(run.status, _STYLES.get(run.status, ""))
-
-
-def _duration(run: Run) -> str:
-    if run.status.is_final and not run.ended:
-        return ""
-    elapsed = (run.ended or datetime.now(UTC)) - run.created
-    return f"({timedelta(seconds=round(elapsed.total_seconds()))})"
 
 
 def _details(run: Run) -> Iterator[tuple[str, str]]:
@@ -158,7 +128,7 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
     if run.attempts > 1:
         yield "attempts", str(run.attempts)
     for name, value in run.metrics.items():
-        yield name, _number(value)
+        yield name, number(value)
     if run.versions.code:
         yield "code", run.versions.code
     if run.versions.environment:

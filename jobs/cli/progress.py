@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,32 @@ _SECONDS_BETWEEN_LINES = 15
 class TerminalProgress(Progress):
     def say(self, text: str) -> None:
         terminal.say(text)
+
+    @contextlib.contextmanager
+    def waiting(self, label: str) -> Iterator[None]:
+        self.say(label)
+        if sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = (progress.SpinnerColumn(), progress.TimeElapsedColumn())
+            with progress.Progress(
+                *columns, console=console.Console(stderr=True), transient=True
+            ) as spinner:
+                spinner.add_task("", total=None)
+                yield
+            return
+
+        done, started = threading.Event(), time.monotonic()
+
+        def tick() -> None:
+            while not done.wait(4 * _SECONDS_BETWEEN_LINES):
+                self.say(f"  {(time.monotonic() - started) / 60:.0f} min")
+
+        threading.Thread(target=tick, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     @contextlib.contextmanager
     def transfer(self, label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:

@@ -14,8 +14,7 @@ from jobs.plan.snapshots import file_digest, tree_version, version_of
 from jobs.plan.tree import data_files
 from jobs.progress import Progress
 from training.data.archives import is_archive
-
-_SHARD_INDEX = "shards.json"
+from training.data.images import SHARD_INDEX
 
 
 def local_source(asset: AssetVersion) -> Path | None:
@@ -64,7 +63,7 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
             if source.is_dir():
                 raise refusal(str(asset), f"{source} is a folder. Declare `format: folder`.")
             return source
-        if asset.format == "images" and not (source / _SHARD_INDEX).is_file():
+        if asset.format == "images" and not (source / SHARD_INDEX).is_file():
             pack_images(source, ready, url, progress)
         elif source.is_dir():
             return source

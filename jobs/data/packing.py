@@ -26,8 +26,8 @@ def pack_images(source: Path, target: Path, where: str, progress: Progress) -> i
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=target.parent) as scratch:
         folder = source
         if source.is_file():
-            progress.say(f"Unpacking {where}")
-            unpack(source, folder := Path(scratch, "unpacked"), where)
+            with progress.waiting(f"Unpacking {where}"):
+                unpack(source, folder := Path(scratch, "unpacked"), where)
         try:
             splits = read_folders(folder)
         except TrainingError as error:
@@ -35,7 +35,8 @@ def pack_images(source: Path, target: Path, where: str, progress: Progress) -> i
                 where, str(error).replace(str(Path(scratch, "unpacked")), where)
             ) from None
         count = len(splits.train.labels) + len(splits.val.labels)
-        progress.say(f"Packing {count} images of {len(splits.classes)} classes")
-        write_shards(splits, Path(scratch, "packed"))
+        label = f"Packing {count} images of {len(splits.classes)} classes"
+        with progress.transfer(label, None) as advance:
+            write_shards(splits, Path(scratch, "packed"), advance=advance)
         Path(scratch, "packed").rename(target)
     return count

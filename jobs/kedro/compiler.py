@@ -8,8 +8,9 @@ from typing import Any
 
 from jobs.findings import Findings
 from jobs.kedro.survey import Distributed, Node, Survey
+from jobs.shipped import IMAGE_FOLDER
 from jobs.spec.document import Document, Place
-from jobs.spec.load import IMAGE_FOLDER
+from jobs.spec.job import experiment_named_after
 from jobs.spec.pipeline import Source
 
 _STEP = "python -m amlstack_runtime.kedro.step"
@@ -20,12 +21,8 @@ class Compiler:
     def __init__(
         self, survey: Survey, folder: Path, clusters: Collection[str], findings: Findings
     ) -> None:
-        self._survey, self._folder, self._clusters, self._findings = (
-            survey,
-            folder,
-            clusters,
-            findings,
-        )
+        self._survey, self._folder = survey, folder
+        self._clusters, self._findings = clusters, findings
         nodes = survey.nodes
         self._steps = _keys(node.name for node in nodes)
         self._keys = _keys(name for node in nodes for name in (*node.inputs, *node.outputs))
@@ -33,8 +30,8 @@ class Compiler:
 
     def compile(self, label: str, arguments: list[str]) -> Document:
         """`arguments` choose the pipeline, the environment and the parameters in each step."""
-        experiment = re.sub(r"[^A-Za-z0-9_-]+", "-", self._folder.name).strip("-_") or "kedro"
-        data: dict[str, Any] = {"type": "pipeline", "experiment_name": experiment[:100]}
+        experiment = experiment_named_after(self._folder)
+        data: dict[str, Any] = {"type": "pipeline", "experiment_name": experiment}
         data |= {"inputs": {}, "outputs": {}, "jobs": {}}
         document = Document(data, {(): Place(label, self._folder)})
         read = {name for node in self._survey.nodes for name in node.inputs}

@@ -71,11 +71,11 @@ def _pyproject(folder: Path) -> dict[str, Any]:
 
 def _requirements(folder: Path, kedro_version: str, findings: Findings) -> str:
     if (file := folder / "requirements.txt").is_file():
-        own = read_requirements(file, findings) or ""
+        own = read_requirements(file, findings)
     else:
         lines = _pyproject(folder).get("project", {}).get("dependencies", [])
-        own = check_requirements(lines, lambda _: str(folder / "pyproject.toml"), findings)
-    # The node gets the runtime with its snapshot, and no index has amlstack.
-    kept = [line for line in own.splitlines() if not line.lower().startswith("amlstack")]
+        own = check_requirements(
+            [(str(folder / "pyproject.toml"), each) for each in lines], findings
+        )
     release = ".".join(kedro_version.split(".")[:2])
-    return "\n".join([*kept, f"kedro~={release}"]) + "\n"
+    return f"{own}kedro~={release}\n"

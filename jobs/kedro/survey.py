@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-import amlstack_runtime
 from jobs.findings import refusal
+from jobs.shipped import PACKAGES_FOLDER
 
 _TIMEOUT_SECONDS = 600
 
@@ -47,7 +47,7 @@ class Survey(BaseModel):
 def survey(folder: Path, arguments: Sequence[str]) -> Survey:
     """It imports the project, and with it whatever the project imports."""
     # By its path, so that the project's own folders can't shadow it.
-    start = f"import sys; sys.path.insert(0, {str(Path(amlstack_runtime.__file__).parents[1])!r}); "
+    start = f"import sys; sys.path.insert(0, {str(PACKAGES_FOLDER)!r}); "
     start += "from amlstack_runtime.kedro.survey import main; del sys.path[0]; main()"
     env = os.environ | {"KEDRO_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": "1"}
     with tempfile.TemporaryDirectory() as scratch:

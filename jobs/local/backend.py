@@ -3,15 +3,15 @@
 import functools
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from amlstack_runtime.hardware import visible_gpus
-from jobs.backend import Run
+from jobs.backend import Aspect, Report, Run
 from jobs.data.assets import Assets, AssetVersion
 from jobs.data.cache import materialise
 from jobs.findings import Findings, RefusedError, refusal
-from jobs.image.building import build_once, plain_image
+from jobs.image.building import build_context, build_once, plain_image
 from jobs.image.engine import RUNNERS, Engine
 from jobs.local import checks, conda
 from jobs.local.containers import Container
@@ -26,8 +26,9 @@ from jobs.plan.counts import on_nodes
 from jobs.plan.plan import AnyPlan, Plan
 from jobs.plan.planner import AnyDraft, Draft
 from jobs.plan.references import Reference
-from jobs.plan.snapshots import is_intact
+from jobs.plan.snapshots import file_digest, is_intact
 from jobs.plan.staging import data_versions, told_its_versions
+from jobs.plan.tree import all_files
 from jobs.progress import Progress
 from jobs.spec.job import Job, is_remote
 from jobs.spec.passed import PassedJob
@@ -152,6 +153,22 @@ class LocalBackend:
 
             run = run.model_copy(update={"metrics": Tracker(self.home).metrics(run.mlflow_run_id)})
         return run
+
+    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[Report]]:
+        from jobs.local.tracking import Tracker
+
+        tracker, run_id = Tracker(self.home), run.mlflow_run_id
+        return {name: tracker.history(run_id, name) for name in metrics} if run_id else {}
+
+    def plan_of(self, name: str) -> AnyPlan:
+        return JobFolder.named(self.home, name).plan()
+
+    def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
+        build = build_context(part.job)
+        staged = part.job.code if aspect == "code" else build and build.path
+        if not staged or not is_intact(folder := self.home / "snapshots" / Path(staged).name):
+            return None
+        return {name: file_digest(file) for name, file in all_files(folder).items()}
 
     def runs(self, findings: Findings) -> Iterator[Run]:
         runs = []

@@ -9,31 +9,58 @@ from pathlib import Path
 
 from jobs.local.nodes import COLLECTED
 from jobs.local.store import NAMED_OUTPUTS, JobFolder
+from jobs.spec.script import launches_a_script
+
+_STRAYS = "left-behind"
 
 
 def collect(folder: JobFolder) -> list[str]:
     """Also removes the working folders. Returns warnings."""
     working = folder.path / "nodes"
-    snapshot = folder.single_plan().job.code
+    job = folder.single_plan().job
     moves = []
-    for node in sorted(working.glob("*"), key=lambda path: int(path.name)):
+    for node in _nodes(folder):
         for name in COLLECTED:
-            if snapshot:
-                _drop_untouched(node / "code" / name, Path(snapshot, name))
+            if job.code:
+                _drop_untouched(node / "code" / name, Path(job.code, name))
             moves.append((node / "code" / name, folder.path / name, node.name))
         for upload in node.glob(f"{NAMED_OUTPUTS}/*"):
             moves.append((upload, folder.path / NAMED_OUTPUTS / upload.name, node.name))
     for root in [*folder.path.glob(f"{NAMED_OUTPUTS}/*"), *(source for source, _, _ in moves)]:
         _settle_links(root, working)
     clashes = [aside for move in moves for aside in _merge(*move)]
+    warnings = _keep_strays(folder) if launches_a_script(job) else []
     shutil.rmtree(working, ignore_errors=True)
     if not clashes:
-        return []
+        return warnings
     return [
+        *warnings,
         f"Several nodes wrote different files of one name, {len(clashes)} in all. The first "
         "node's has the name, and the others are kept as in "
         f"{clashes[0].relative_to(folder.path)}. Write from rank 0 alone, as on Azure one may "
-        "replace the other."
+        "replace the other.",
+    ]
+
+
+def _nodes(folder: JobFolder) -> list[Path]:
+    return sorted(folder.path.glob("nodes/*"), key=lambda path: int(path.name))
+
+
+def _keep_strays(folder: JobFolder) -> list[str]:
+    """A script that wasn't written for Azure saves its model wherever it likes."""
+    kept = folder.path / _STRAYS
+    for node in _nodes(folder):
+        code = node / "code"
+        _drop_untouched(code, Path(str(folder.single_plan().job.code)))
+        for unwanted in (*(code / name for name in COLLECTED), *code.rglob("__pycache__")):
+            shutil.rmtree(unwanted, ignore_errors=True)
+        if any(_files(code)):
+            list(_merge(code, kept, node.name))
+    if not (names := sorted(entry.name for entry in kept.glob("*"))):
+        return []
+    return [
+        f"The script wrote {', '.join(names[:5])} outside outputs/, where Azure keeps nothing. "
+        f"Here the files are in {kept}. Write results to outputs/, and checkpoints to an --output."
     ]
 
 

@@ -121,12 +121,12 @@ def _build(keys: dict[str, Any], folder: Path, lock: IO[bytes], progress: Progre
     """In place, since an environment has its own path written into its files."""
     create, prefix, log = _create_command(), folder / "env", folder / "build.log"
     tool = Path(create[0]).name
-    progress.say(f"Building the conda environment with {tool}, once. Its log is {log}")
     if prefix.exists():  # from a build that was killed
         shutil.rmtree(prefix)
     (folder / _BUILDING).write_text(dump_yaml(keys), encoding="utf-8")
     env = {name: value for name, value in os.environ.items() if name not in _HOST_PYTHON}
-    with log.open("wb") as output:
+    label = f"Building the conda environment with {tool}, once. Its log is {log}"
+    with progress.waiting(label), log.open("wb") as output:
         code = subprocess.call(
             [*create, "--prefix", str(prefix), "--file", _BUILDING],
             cwd=folder,

@@ -4,14 +4,13 @@ from pathlib import Path
 
 from infra.outputs import AssetOutput
 from jobs.data.assets import Assets
+from jobs.shipped import PROJECT_FOLDER
 from jobs.stacks.project import project_folder, read_stack_file
-
-_OUR_PROJECT = Path(__file__).resolve().parents[2]
 
 
 def dev_assets() -> Assets:
-    """Those of the project around the current folder, or else of amlstack's own checkout."""
-    for folder in (project_folder() or Path.cwd(), _OUR_PROJECT):
+    """Those of the project around the current folder, or else amlstack's own."""
+    for folder in (project_folder() or Path.cwd(), PROJECT_FOLDER):
         if (folder / "Pulumi.dev.yaml").is_file():
             declared = read_stack_file("dev", folder, only="data_assets").config.data_assets
             described = {

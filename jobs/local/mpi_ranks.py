@@ -15,10 +15,10 @@ from pathlib import Path
 
 from jobs.local.mpirun import Mpirun
 from jobs.local.nodes import Nodes
-from jobs.local.processes import PACKAGES_FOLDER
 from jobs.local.ranks import Rank, Ranks
 from jobs.local.tasks import Task, tasks_of
 from jobs.local.warden import Order
+from jobs.shipped import PACKAGES_FOLDER
 
 # How each family names the rank for which it ended a job.
 _CULPRIT = re.compile(

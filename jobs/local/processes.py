@@ -5,14 +5,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import psutil
 
+from jobs.shipped import PACKAGES_FOLDER
+
 TOKEN_VARIABLE = "AMLSTACK_LOCAL_JOB"
 GRACE_SECONDS = 3.0
-PACKAGES_FOLDER = Path(__file__).resolve().parents[2]
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:

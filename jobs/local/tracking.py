@@ -4,13 +4,14 @@ import logging
 import os
 import tempfile
 from pathlib import Path
-from urllib.parse import quote, unquote, urlparse
+from urllib.parse import unquote, urlparse
 
 from filelock import FileLock
 
 from jobs import settings
-from jobs.backend import DEFAULT_EXPERIMENT, Status, finite_metrics
+from jobs.backend import DEFAULT_EXPERIMENT, Report, Status, finite_metrics
 from jobs.findings import refusal
+from jobs.local.mlflow_database import database_in, database_uri
 from jobs.spec.job import Job
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read on import
@@ -24,18 +25,11 @@ logging.getLogger("mlflow").setLevel(logging.WARNING)
 _RUN_STATUS = {Status.COMPLETED: "FINISHED", Status.FAILED: "FAILED", Status.CANCELED: "KILLED"}
 
 
-def database_uri(database: Path) -> str:
-    path = str(database)
-    # SQLAlchemy ends the path at a ? and decodes what follows a %. MLflow makes the path's folder
-    # without decoding it, so the slashes are encoded too.
-    return "sqlite:///" + (quote(path, safe="") if "%" in path or "?" in path else path)
-
-
 class Tracker:
     def __init__(self, home: Path) -> None:
         self._folder = settings.home_folder(home, "mlflow")
         self._lock = FileLock(self._folder / ".lock")
-        database = self._folder / "mlflow.db"
+        database = database_in(home)
         with self._lock:
             if not database.exists():
                 # Made aside, so that a kill in these seconds leaves no half-made schema.
@@ -72,11 +66,10 @@ class Tracker:
     def metrics(self, run_id: str) -> dict[str, float | None]:
         return finite_metrics(self._client.get_run(run_id).data.metrics)
 
-    def history(self, run_id: str, metric: str) -> list[float]:
-        reports = self._client.get_metric_history(run_id, metric)
-        return [
-            each.value for each in sorted(reports, key=lambda each: (each.step, each.timestamp))
-        ]
+    def history(self, run_id: str, metric: str) -> list[Report]:
+        logged = self._client.get_metric_history(run_id, metric)
+        reports = (Report(each.step, each.timestamp, each.value) for each in logged)
+        return sorted(reports, key=lambda each: (each.step, each.timestamp))
 
     def artifacts(self, run_id: str) -> Path:
         return Path(unquote(urlparse(str(self._client.get_run(run_id).info.artifact_uri)).path))

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from amlstack_runtime.topology import PORT_VARIABLE
 from jobs.local.machine import LOOPBACK, LOOPBACK_INTERFACE, Share, address_of
-from jobs.local.processes import PACKAGES_FOLDER
 from jobs.local.tasks import Task, tasks_of, workers
+from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec.job import Job
 
 _SITE_FOLDER = Path(__file__).with_name("site")

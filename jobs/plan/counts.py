@@ -8,6 +8,7 @@ from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan, Plan
 from jobs.spec.job import Job
 from jobs.spec.load import LoadedJob
+from jobs.spec.script import launches_a_script
 
 MACHINES, PROCESSES = "num_machines", "num_processes"
 
@@ -22,6 +23,11 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     distribution = job.distribution
     if distribution and distribution.worker_count and follows("distribution", "worker_count"):
         job = job.replace(distribution=distribution.replace(worker_count=job.nodes))
+    elif (
+        distribution and gpus_per_node and launches_a_script(job) and distribution.type == "pytorch"
+    ):
+        per_node = distribution.process_count_per_instance or gpus_per_node
+        job = job.replace(distribution=distribution.replace(process_count_per_instance=per_node))
 
     machines, processes = _count(job, MACHINES), _count(job, PROCESSES)
     if machines is None:

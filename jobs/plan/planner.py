@@ -10,6 +10,7 @@ from jobs.kedro.project import is_kedro_project, load_kedro_project
 from jobs.plan.command import secure_command
 from jobs.plan.counts import follow_node_count
 from jobs.plan.layers import can_layer
+from jobs.plan.scripts import check_script
 from jobs.plan.sources import SourceFinder, Sources
 from jobs.spec.document import Document
 from jobs.spec.job import Job
@@ -17,6 +18,7 @@ from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_job
 from jobs.spec.passed import PassedJob
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.requirements import read_requirements
+from jobs.spec.script import is_script, load_script
 
 _EXPORT_PYTHON_PATH = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; '
 
@@ -81,6 +83,8 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
             job = secure_command(follow_node_count(part, gpus, findings), part.document, findings)
             if sources.needs_python_path:
                 job = job.replace(command=_EXPORT_PYTHON_PATH + job.command)
+        if is_script(request) and not findings.refused:
+            check_script(request, job, sources.code or {}, findings)
         if requirements and can_layer(job, findings):
             sources = dataclasses.replace(sources, requirements=requirements)
         return Draft(job.replace(additional_includes=[]), part.document, sources, step)
@@ -96,7 +100,12 @@ def _load(
 ) -> tuple[LoadedJob | LoadedPipeline, str | None]:
     """Also the requirements to layer on its images."""
     given = read_requirements(request.requirements, findings) if request.requirements else None
-    if not is_kedro_project(request):
-        return load_job(request, findings), given
-    loaded, own = load_kedro_project(request, hardware.clusters if hardware else (), findings)
+    own: str | None
+    is_kedro = is_kedro_project(request)
+    if is_script(request):
+        loaded, own = load_script(request, findings)
+    elif is_kedro:
+        loaded, own = load_kedro_project(request, hardware.clusters if hardware else (), findings)
+    else:
+        loaded, own = load_job(request, findings), None
     return loaded, given or own

@@ -9,7 +9,7 @@ from jobs.spec.job import DataInput
 from jobs.spec.pipeline import Source, sources_of
 
 Signature = dict[str, str]  # a version for each aspect, by the name that a person would give it
-_LABELS = (
+LABELS = (
     "name",
     "display_name",
     "experiment_name",
@@ -18,7 +18,7 @@ _LABELS = (
     "properties",
     "comment",
 )
-_FOLLOWS_FROM_OTHERS = ("AMLSTACK_INPUT_", "AMLSTACK_WORD_", VERSIONS_VARIABLE)
+FOLLOWS_FROM_OTHERS = ("AMLSTACK_INPUT_", "AMLSTACK_WORD_", VERSIONS_VARIABLE)
 _MOST_NAMED = 4
 
 
@@ -38,9 +38,9 @@ def signature(plan: Plan, run_of: Callable[[str], str]) -> Signature:
     aspects |= {
         f"variable {name}": value
         for name, value in job.environment_variables.items()
-        if not name.startswith(_FOLLOWS_FROM_OTHERS)
+        if not name.startswith(FOLLOWS_FROM_OTHERS)
     }
-    covered = ("code", "environment", "inputs", "outputs", "environment_variables", *_LABELS)
+    covered = ("code", "environment", "inputs", "outputs", "environment_variables", *LABELS)
     aspects |= {key: value for key, value in data.items() if key not in covered}
     return {name: version_of(value) for name, value in aspects.items()}
 

@@ -4,14 +4,14 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-import amlstack_runtime
-import training
 from jobs.findings import Findings
 from jobs.plan.tree import Tree, package_files, select_files
+from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec.job import Environment, is_remote
 from jobs.spec.load import LoadedJob
+from jobs.spec.script import launches_a_script
 
-RUNTIME = amlstack_runtime.__name__
+RUNTIME = "amlstack_runtime"
 _CODE_SUFFIXES = (".py", ".ipynb", ".sh")
 
 
@@ -30,9 +30,9 @@ class SourceFinder:
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
-        self._trees: dict[Path, Tree] = {}
+        self._trees: dict[tuple[Path, frozenset[Path]], Tree] = {}
         self._mentions_runtime = functools.cache(_mentions_runtime)
-        self._runtime = package_files(Path(amlstack_runtime.__file__).parent)
+        self._runtime = package_files(PACKAGES_FOLDER / RUNTIME)
 
     def find(self, loaded: LoadedJob) -> Sources:
         job, where = loaded.job, loaded.document.where
@@ -43,12 +43,14 @@ class SourceFinder:
                 environment = self._files(path, where("environment"))
 
         if loaded.builtin and job.code is None:
-            ours = package_files(Path(training.__file__).parent) | self._runtime
+            ours = package_files(PACKAGES_FOLDER / "training") | self._runtime
             return Sources(ours, None, environment)
         root = _existing(job.code)
         if job.code and root is None:
             return Sources(None, None, environment)
-        code = self._code(root, where("code")) if root else {}
+        # A script's code is a whole project, whose data would otherwise be sent twice.
+        data = [Path(each.path) for each in job.data_inputs.values() if launches_a_script(job)]
+        code = self._code(root, where("code"), frozenset(data)) if root else {}
         for path in filter(None, map(_existing, job.additional_includes)):
             code = code | self._included(path, code, where("additional_includes"))
         if self._findings.refused or f"{RUNTIME}/__init__.py" in code:
@@ -58,15 +60,15 @@ class SourceFinder:
             return Sources(code | self._runtime, root, environment, any("/" in n for n in users))
         return Sources(code if root or code else None, root, environment)
 
-    def _files(self, root: Path, where: str) -> Tree:
-        if root not in self._trees:
-            self._trees[root] = select_files(root, where, self._findings)
-        return self._trees[root]
+    def _files(self, root: Path, where: str, without: frozenset[Path] = frozenset()) -> Tree:
+        if (root, without) not in self._trees:
+            self._trees[root, without] = select_files(root, where, self._findings, without)
+        return self._trees[root, without]
 
-    def _code(self, root: Path, where: str) -> Tree:
-        if root in self._trees:
-            return self._trees[root]
-        code = self._files(root, where)
+    def _code(self, root: Path, where: str, without: frozenset[Path]) -> Tree:
+        if (root, without) in self._trees:
+            return self._trees[root, without]
+        code = self._files(root, where, without)
         if not code and not self._findings.refused:
             self._findings.warn(where, f"{root} has no files that aren't ignored.")
         folders = {name.partition("/")[0] for name in code if "/" in name}

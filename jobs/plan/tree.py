@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from jobs import settings
@@ -17,12 +17,14 @@ MAX_DEPTH = 64
 Tree = dict[str, Path]  # a file's path in the snapshot, and where it is now
 
 
-def select_files(root: Path, where: str, findings: Findings) -> Tree:
+def select_files(
+    root: Path, where: str, findings: Findings, without: Collection[Path] = ()
+) -> Tree:
     """The files below `root` that are neither ignored, clutter nor secret."""
     if not root.is_dir():
         tree = {root.name: root}
     else:
-        walk = _Walk(root, where, findings)
+        walk = _Walk(root, where, findings, without)
         tree = walk.run()
         if walk.secrets:
             findings.note(
@@ -67,10 +69,12 @@ def package_files(package: Path) -> Tree:
 
 
 class _Walk:
-    def __init__(self, root: Path, where: str, findings: Findings) -> None:
+    def __init__(
+        self, root: Path, where: str, findings: Findings, without: Collection[Path]
+    ) -> None:
         self.secrets: list[str] = []
         self._root, self._where, self._findings = root, where, findings
-        self._home = settings.home()
+        self._without, self._home = without, settings.home()
         self._entries_left = MAX_FILES + 1
 
     def run(self) -> Tree:
@@ -125,6 +129,8 @@ class _Walk:
                 yield from self._files(path, f"{relative}/", rules, (*real_parents, real))
 
     def _is_left_out(self, path: Path, relative: str, rules: IgnoreRules, is_folder: bool) -> bool:
+        if self._without and (path.resolve() if path.is_symlink() else path) in self._without:
+            return True
         rule = rules.match(path, is_folder=is_folder)
         if rule and (rule.ignores or rule.exact):
             return rule.ignores

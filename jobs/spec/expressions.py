@@ -22,6 +22,15 @@ def slots(text: str) -> list[Slot]:
     return [Slot(*match.groups()) for match in _SLOT.finditer(text)]
 
 
+def pieces(text: str) -> Iterator[Slot | str]:
+    """The slots and the text between them, in order."""
+    start = 0
+    for match in _SLOT.finditer(text):
+        yield from filter(None, [text[start : match.start()], Slot(*match.groups())])
+        start = match.end()
+    yield from filter(None, [text[start:]])
+
+
 def substitute(text: str, fill: Callable[[Slot], str]) -> str:
     """Fill the slots in one pass, so that a value which looks like a slot stays as it is."""
     return _SLOT.sub(lambda match: fill(Slot(*match.groups())), text)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -31,6 +32,10 @@ def is_remote(path: str) -> bool:
     """Whether a path names something in Azure, on the web or of another step, not a local file."""
     is_uri = bool(_REMOTE.match(path)) and not path.lower().startswith("file:")
     return is_uri or path.startswith(BINDING_START)
+
+
+def experiment_named_after(folder: Path) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", folder.name).strip("-_")[:100] or "project"
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:

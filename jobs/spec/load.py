@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
+from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER
 from jobs.spec.checks import check_job
 from jobs.spec.components import ComponentFiles, take_keys
 from jobs.spec.document import Document, Place, Unquoted
@@ -21,8 +22,6 @@ from jobs.spec.sweep_checks import check_sweep, sweep_as_inputs
 from jobs.spec.validation import STAND_INS, validate
 from jobs.spec.yaml_reader import read_document
 
-BUILTIN_FOLDER = Path(__file__).resolve().parents[1] / "builtin"
-IMAGE_FOLDER = BUILTIN_FOLDER.parents[1] / "docker"
 _MODELS: dict[str, type[Job]] = {"command": Job, "sweep": SweepJob, "passed": PassedJob}
 _NODES = ("resources", "instance_count")
 
@@ -31,13 +30,17 @@ _NODES = ("resources", "instance_count")
 class Request:
     """What the user asked for."""
 
-    job: str  # a file, a Kedro project's folder, or a built-in job's name
+    job: str  # a file, a script, a Kedro project's folder, or a built-in job's name
     overrides: Sequence[str] = ()
     nodes: int | None = None
     compute: str | None = None
     requirements: Path | None = None  # to layer on the job's image
     kedro_pipeline: str | None = None
     kedro_params: Sequence[str] = ()
+    # A script's: each NAME=PATH, the name of each mounted output, and what follows `--`.
+    data: Sequence[str] = ()
+    outputs: Sequence[str] = ()
+    arguments: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline
     file = _find(request.job)
     builtin = file.resolve().parent == BUILTIN_FOLDER
     document = read_document(file, findings, file.name if builtin else None)
+    for at, _ in list(document.texts()) if builtin else ():
+        if at[-2:] == ("build", "path"):  # the file has the path that is right in a checkout
+            document.put(at, str(IMAGE_FOLDER), document.place(*at))
     return load_document(document, request, findings, builtin=builtin)
 
 
@@ -92,9 +98,9 @@ def _find(name: str) -> Path:
     try:
         if name in builtin_names() and not file.is_file():
             return BUILTIN_FOLDER / f"{name}.yml"
-        if file.is_dir() or file.suffix == ".py":
+        if file.is_dir() or file.suffix == ".ipynb":
             raise refusal(
-                name, "This is no job. Give a YAML file with a `command:`, or a Kedro project."
+                name, "This is no job. Give a Python script, a YAML file or a Kedro project."
             )
         if file.exists():
             return file

@@ -1,36 +1,61 @@
 """Read a list of packages that is to be installed in an image."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from jobs.findings import Findings
 from jobs.spec.text import decode
 
-_MAX_BYTES = 256 * 1024
+_MAX_BYTES, _MAX_FILES = 256 * 1024, 20
+_INCLUDE = re.compile(r"(?:-r|--requirement\b)[ =]*([^:]+)")
+# The project itself is in the snapshot, and so is all that a node needs of amlstack.
+_IN_THE_SNAPSHOT = re.compile(
+    r"(?i)(-e\s*|--editable[ =]+)?"
+    r"(\./?(\[.*\])?|amlstack(?![\w.-]).*|\S+[/=]amlstack(\.git)?(@\S+)?)"
+)
 _LOCAL_REFERENCE = re.compile(
-    r"\s*(-[rc]|--(requirement|constraint)\b|(-e\s*|--editable[ =])?[./])|.*file:"
+    r"-[rc]|--(requirement|constraint)\b|(-e\s*|--editable[ =])?[./]|.*file:"
 )
 _LOGIN = re.compile(r"://(?!git@)[^/\s]+@")
 
-
-def read_requirements(file: Path, findings: Findings) -> str | None:
-    if not file.is_file() or file.stat().st_size > _MAX_BYTES:
-        findings.refuse("--requirements", f"{file} is no file of up to 256 KiB. Check the path.")
-        return None
-    lines = decode(file.read_bytes(), errors="replace").rstrip().split("\n")
-    return check_requirements(lines, lambda number: f"{file}:{number}", findings)
+Line = tuple[str, str]  # where it is, and its text
 
 
-def check_requirements(
-    lines: Sequence[str], where: Callable[[int], str], findings: Findings
-) -> str:
-    """Returns them as the text of a file."""
-    for number, line in enumerate(lines, start=1):
+def read_requirements(file: Path, findings: Findings) -> str:
+    return check_requirements(_lines(file, "--requirements", set(), findings), findings)
+
+
+def check_requirements(lines: Iterable[Line], findings: Findings) -> str:
+    """Returns them as the text of a file, without comments. It is empty if none is left."""
+    kept = []
+    for where, line in lines:
+        if not line or _IN_THE_SNAPSHOT.fullmatch(line):
+            continue
         if _LOGIN.search(line):
-            findings.refuse(where(number), "This URL's login would be in the image. Remove it.")
-        elif _LOCAL_REFERENCE.match(line.partition("#")[0]):
+            findings.refuse(where, "This URL's login would be in the image. Remove it.")
+        elif _LOCAL_REFERENCE.match(line):
             findings.refuse(
-                where(number), "The image's build can't see other files. List the packages here."
+                where, "The image's build can't see other files. List the packages here."
             )
-    return "\n".join(lines) + "\n"
+        kept.append(f"{line}\n")
+    return "".join(kept)
+
+
+def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> Iterator[Line]:
+    """With those of each `-r FILE` in its place."""
+    if file.resolve() in seen:
+        return
+    seen.add(file.resolve())
+    if len(seen) > _MAX_FILES:
+        findings.refuse(named_at, f"Over {_MAX_FILES} files are included. Join some.")
+        return
+    if not file.is_file() or file.stat().st_size > _MAX_BYTES:
+        findings.refuse(named_at, f"{file} is no file of up to 256 KiB. Check the path.")
+        return
+    for number, raw in enumerate(decode(file.read_bytes(), errors="replace").split("\n"), start=1):
+        where, line = f"{file}:{number}", re.sub(r"(^|\s)#.*", "", raw).strip()
+        if included := _INCLUDE.fullmatch(line):
+            yield from _lines(file.parent / included[1], where, seen, findings)
+        else:
+            yield where, line

@@ -38,6 +38,7 @@ class Service:
         }
         self.registry = {"sklearn-1.5": ["26", "27"], "acpt-pytorch-2.8-cuda12.6": ["9", "10"]}
         self.jobs, self.errors, self.metrics = {}, {}, {}
+        self.histories = {}  # by job and metric, a value for each step
         self.children, self.output_uris = {}, {}  # as the run history has them
         self.quota = {
             "Standard NCASv3_T4 Family": 400,
@@ -69,6 +70,7 @@ class Service:
             f"GET /history/v1.0{workspace}/runs/([^/]+)": self._history_run,
             f"POST /(data|modelregistry)/v1.0{workspace}/\\w+/batchGetResolvedUris": self._resolve,
             f"GET /mlflow/v1.0{workspace}/api/2.0/mlflow/runs/get": self._mlflow_run,
+            f"GET /mlflow/v1.0{workspace}/api/2.0/mlflow/metrics/get-history": self._mlflow_history,
             "GET /registrymanagement/v1.0/registries/azureml/discovery": self._registry,
             f"GET {registry}/environments/([^/]+)/versions(?:/([^/]+))?": self._curated,
             f"GET /subscriptions/[^/]+/providers/{PROVIDER}/locations/eastus/usages": self._usages,
@@ -232,6 +234,19 @@ class Service:
     def _mlflow_run(self, request):
         metrics = self.metrics.get(request.query["run_id"], {})
         return {"run": {"data": {"metrics": [{"key": k, "value": v} for k, v in metrics.items()]}}}
+
+    def _mlflow_history(self, request):
+        """As protobuf writes JSON: whole numbers as text, and zeros left out."""
+        values = self.histories.get((request.query["run_id"], request.query["metric_key"]), [])
+        start = int(request.query.get("page_token", 0))
+        reports = [
+            {"value": value, "timestamp": str(step + 1)} | ({"step": str(step)} if step else {})
+            for step, value in enumerate(values)
+        ]
+        more = (
+            {"next_page_token": str(end)} if (end := start + self.page_size) < len(values) else {}
+        )
+        return {"metrics": reports[start:end]} | more
 
     def _registry(self, request):
         return {

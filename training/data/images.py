@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+SHARD_INDEX = "shards.json"  # here, so that packed data can be told without loading pyarrow
+
 
 class Images(Protocol):
     @property

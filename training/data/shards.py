@@ -7,17 +7,16 @@ split of its own is all in `train`, and is split when it is read, as its folders
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from training.data.images import Images, Splits
+from training.data.images import SHARD_INDEX, Images, Splits
 from training.errors import TrainingError
 
 FORMAT_VERSION = 1
-INDEX = "shards.json"
 SHARD_BYTES = 128 * 2**20
 _BATCH_BYTES = 16 * 2**20  # what is in memory at a time while packing
 _SCHEMA = pa.schema([("name", pa.string()), ("label", pa.string()), ("image", pa.large_binary())])
@@ -44,12 +43,12 @@ class ShardImages:
 
 
 def is_packed(folder: Path) -> bool:
-    return (folder / INDEX).is_file()
+    return (folder / SHARD_INDEX).is_file()
 
 
 def read_shards(folder: Path) -> Splits:
     try:
-        index = json.loads((folder / INDEX).read_bytes())
+        index = json.loads((folder / SHARD_INDEX).read_bytes())
         if index["format_version"] > FORMAT_VERSION:
             raise TrainingError(
                 f"{folder} is packed in format {index['format_version']}, and this release reads "
@@ -63,7 +62,13 @@ def read_shards(folder: Path) -> Splits:
         ) from None
 
 
-def write_shards(splits: Splits, folder: Path, shard_bytes: int = SHARD_BYTES) -> None:
+def write_shards(
+    splits: Splits,
+    folder: Path,
+    shard_bytes: int = SHARD_BYTES,
+    advance: Callable[[int], None] = lambda count: None,
+) -> None:
+    """`advance` is told of each number of bytes written."""
     folder.mkdir(parents=True, exist_ok=True)
     files: dict[str, list[str]] = {"train": [], "val": []}
     for split, images in (("train", splits.train), ("val", splits.val)):
@@ -74,8 +79,9 @@ def write_shards(splits: Splits, folder: Path, shard_bytes: int = SHARD_BYTES) -
                 rest = itertools.islice(batches, max(0, shard_bytes // _BATCH_BYTES - 1))
                 for batch in itertools.chain([first], rest):
                     writer.write_batch(batch)
+                    advance(batch.nbytes)
     index = {"format_version": FORMAT_VERSION, "splits": files}
-    (folder / INDEX).write_text(json.dumps(index, indent=2) + "\n")
+    (folder / SHARD_INDEX).write_text(json.dumps(index, indent=2) + "\n")
 
 
 def _batches(images: Images, limit: int) -> Iterator[pa.RecordBatch]:

@@ -2,10 +2,10 @@ import argparse
 import contextlib
 
 from jobs.cli import terminal
+from jobs.cli.request import request_of
 from jobs.cli.terminal import ExitStatus
 from jobs.findings import Findings, RefusedError
 from jobs.plan.planner import draft_plan
-from jobs.spec.load import Request
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
@@ -13,10 +13,7 @@ def run(args: argparse.Namespace) -> ExitStatus:
     for job in args.jobs:
         findings = Findings()
         with contextlib.suppress(RefusedError):  # it is among the findings
-            request = Request(
-                job, args.overrides, args.nodes, args.compute, None, args.pipeline, args.params
-            )
-            draft_plan(request, findings)
+            draft_plan(request_of(args, job), findings)
         terminal.report(findings)
         if not args.json and not findings.refused:
             terminal.print_result(f"{terminal.as_line(job)}: ok")

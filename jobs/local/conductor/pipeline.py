@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from jobs.backend import Run, Status
+from jobs.backend import Run, Status, blame_steps
 from jobs.local.conductor.children import Children
 from jobs.local.conductor.reuse import Reuse
 from jobs.local.ending import finish_if_abandoned
@@ -59,17 +59,14 @@ class PipelineRun:
             if not (children.running or self._ready or self._waiting):
                 break
             time.sleep(POLL_SECONDS)
-        failed = _cut_short(runs)
+        blamed = blame_steps(runs)
         self._stop("Its pipeline was canceled.")
         for key, source in self._plan.job.outputs.items():
             if runs[source.step].status is Status.COMPLETED:
                 children.publish_output(key, self._folder_of(source))
         if canceled:
             return Outcome(Status.CANCELED, canceled)
-        if failed:
-            first = [name for name in failed if runs[name].status is Status.FAILED] or failed
-            return Outcome(Status.FAILED, f"These steps didn't complete: {', '.join(first)}.")
-        return Outcome(Status.COMPLETED)
+        return Outcome(Status.FAILED, blamed) if blamed else Outcome(Status.COMPLETED)
 
     def _stop(self, reason: str) -> None:
         for name in self._waiting | self._ready:

@@ -71,7 +71,9 @@ class SweepRun:
         seen = {key: len(self._histories.get(key, ())) for key in running}
         for key in (*running, *ended):
             if run_id := self._children.runs[key].mlflow_run_id:
-                self._histories[key] = self._tracker.history(run_id, self._metric)
+                self._histories[key] = [
+                    r.value for r in self._tracker.history(run_id, self._metric)
+                ]
         for key in (key for key in running if key in self._histories and key not in self._stopped):
             own = self._histories[key]
             others = [history for other, history in self._histories.items() if other != key]

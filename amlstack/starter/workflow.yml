@@ -1,0 +1,77 @@
+# Previews a pull request against the policy pack, and on a merge deploys and runs a smoke job.
+# Azure and Pulumi Cloud both take GitHub's OIDC token, so the repository holds no secret.
+# Give it the variables PULUMI_ORG, AZURE_TENANT_ID and AZURE_SUBSCRIPTION_ID, and each of the
+# environments `preview` and `deploy` an AZURE_CLIENT_ID of its own.
+name: amlstack
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+  id-token: write
+
+concurrency:
+  group: amlstack-${{ github.ref }}
+
+env:
+  STACK: ${{ vars.PULUMI_ORG }}/dev
+  ARM_USE_OIDC: "true"
+  ARM_TENANT_ID: ${{ vars.AZURE_TENANT_ID }}
+  ARM_SUBSCRIPTION_ID: ${{ vars.AZURE_SUBSCRIPTION_ID }}
+
+jobs:
+  stack:
+    # A fork's pull request gets no OIDC token.
+    if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    environment: ${{ github.event_name == 'push' && 'deploy' || 'preview' }}
+    env:
+      ARM_CLIENT_ID: ${{ vars.AZURE_CLIENT_ID }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - uses: pulumi/actions@v6  # with no command, it only installs the CLI
+      - name: Install
+        # The pack has an environment of its own, as pulumi-policy needs an older protobuf.
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install -r requirements.txt
+          python -m venv policy/.venv
+          policy/.venv/bin/pip install -r policy/requirements.txt
+          policy/.venv/bin/pip install --no-deps -r requirements.txt
+      - name: Check the job
+        run: .venv/bin/amlstack check job.yml
+      - uses: pulumi/auth-actions@v1
+        with:
+          organization: ${{ vars.PULUMI_ORG }}
+          requested-token-type: urn:pulumi:token-type:access_token:organization
+
+      - name: Preview
+        if: github.event_name == 'pull_request'
+        run: pulumi preview --stack "$STACK" --diff --policy-pack policy
+
+      - name: Deploy
+        if: github.event_name == 'push'
+        run: |
+          pulumi up --stack "$STACK" --yes --policy-pack policy
+          pulumi stack output --stack "$STACK" --json > "$RUNNER_TEMP/dev.json"
+      # Only now, as the Azure CLI can get tokens for just a few minutes after this login.
+      - uses: azure/login@v2
+        if: github.event_name == 'push'
+        with:
+          client-id: ${{ vars.AZURE_CLIENT_ID }}
+          tenant-id: ${{ vars.AZURE_TENANT_ID }}
+          subscription-id: ${{ vars.AZURE_SUBSCRIPTION_ID }}
+      - name: Run a smoke job
+        if: github.event_name == 'push'
+        run: >-
+          .venv/bin/amlstack submit job.yml --stack-outputs "$RUNNER_TEMP/dev.json"
+          --compute cpu --set limits.timeout=1200

@@ -1,0 +1,23 @@
+"""What the Tab key offers. It must be quick, so it asks neither Azure nor Pulumi."""
+
+from pathlib import Path
+
+from jobs import settings
+from jobs.shipped import BUILTIN_FOLDER
+
+
+def job_names(**_: object) -> list[str]:
+    return [record.parent.name for record in settings.home().glob("jobs/*/job.json")]
+
+
+def stack_names(**_: object) -> list[str]:
+    return ["local", *(file.name.split(".", 1)[1][:-5] for file in Path().glob("Pulumi.*.yaml"))]
+
+
+def jobs_to_submit(prefix: str, **_: object) -> list[str]:
+    folder = prefix[: prefix.rfind("/") + 1]
+    found = [file.stem for file in BUILTIN_FOLDER.glob("*.yml")]
+    for entry in Path(folder).expanduser().glob("[!.]*"):
+        if entry.is_dir() or entry.suffix in (".py", ".yaml", ".yml"):
+            found.append(f"{folder}{entry.name}{'/' * entry.is_dir()}")
+    return found

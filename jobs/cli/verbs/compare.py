@@ -1,0 +1,86 @@
+import argparse
+import itertools
+from collections.abc import Iterator
+
+from rich.table import Table
+
+from jobs.backend import Backend
+from jobs.cli import completers, terminal
+from jobs.cli.rendering import console, duration, number, status, text
+from jobs.cli.stacks import open_backend
+from jobs.cli.terminal import ExitStatus
+from jobs.comparison import Comparison, Files, Side, compare, metrics_of
+
+_MOST_FILES, _LONGEST_VALUE = 30, 60
+
+
+def run(args: argparse.Namespace) -> ExitStatus:
+    backend = open_backend(args)
+    found = compare(*(Side.of(_backend_of(name, backend), name) for name in (args.a, args.b)))
+    if args.json:
+        terminal.print_json(found.model_dump(mode="json"))
+        return ExitStatus.OK
+
+    table = Table(box=None, pad_edge=False)
+    for heading in ("", *(run.name for run in found.jobs), ""):
+        table.add_column(text(heading), no_wrap=True)
+    table.add_row("status", *map(status, found.jobs))
+    table.add_row("time", *(duration(run).strip("()") for run in found.jobs))
+    for rows in (_differences(found), _metrics(found)):
+        for row in rows:
+            table.add_row(*map(text, row))
+    console().print(table)
+    return ExitStatus.OK
+
+
+def _backend_of(name: str, chosen: Backend) -> Backend:
+    """So that a job on a stack can be compared with its rehearsal."""
+    if chosen.stack == "local" or name not in completers.job_names():
+        return chosen
+    return open_backend(argparse.Namespace(stack="local", stack_outputs=None))
+
+
+def _differences(found: Comparison) -> Iterator[tuple[str, ...]]:
+    yield from _files("code", found.code)
+    yield from _files("image", found.environment)
+    for key, versions in found.data.items():
+        has = (key in run.versions.data for run in found.jobs)
+        shown = (
+            v or ("not versioned" if known else "-") for v, known in zip(versions, has, strict=True)
+        )
+        yield f"data {key}", *shown
+    if not found.data and found.jobs[0].versions.data:
+        yield "data", "the same"
+    for key, values in found.settings.items():
+        yield key, *_around_the_difference([value or "-" for value in values])
+
+
+def _files(label: str, files: Files) -> Iterator[tuple[str, ...]]:
+    if files.changes == {}:
+        yield label, "the same"
+        return
+    yield label, *(version or "-" for version in files.versions)
+    changes = list((files.changes or {}).items())
+    for name, change in changes[:_MOST_FILES]:
+        yield f"  {name}", "", change
+    if len(changes) > _MOST_FILES:
+        yield (f"  and {len(changes) - _MOST_FILES} more, which --json lists",)
+
+
+def _around_the_difference(values: list[str]) -> list[str]:
+    """Two commands may agree for hundreds of characters."""
+    if max(map(len, values)) <= _LONGEST_VALUE:
+        return values
+    alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*values, strict=False))
+    start = max(0, len(list(alike)) - _LONGEST_VALUE // 4)
+    end = start + _LONGEST_VALUE
+    return ["..." * bool(start) + each[start:end] + "..." * (len(each) > end) for each in values]
+
+
+def _metrics(found: Comparison) -> Iterator[tuple[str, ...]]:
+    logged = [metrics_of(run) for run in found.jobs]
+    for name, (first, second) in found.metrics.items():
+        change = (
+            "" if first is None or second is None or first == second else f"{second - first:+.3g}"
+        )
+        yield name, *(number(each[name]) if name in each else "-" for each in logged), change

@@ -1,0 +1,38 @@
+"""The command that serves MLflow's UI, which the skinny package lacks."""
+
+import importlib.metadata
+import os
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+from jobs.findings import refusal
+from jobs.local.machine import LOOPBACK
+from jobs.local.mlflow_database import database_in, database_uri
+
+HOST = LOOPBACK
+
+
+def ui_command(home: Path, port: int) -> list[str]:
+    if not (database := database_in(home)).is_file():
+        raise refusal(str(home), "There are no local jobs here. Submit one, or set AMLSTACK_HOME.")
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError):
+        raise refusal("--port", f"The port {port} can't be used. Name another.") from None
+    options = [f"--backend-store-uri={database_uri(database)}", f"--host={HOST}", f"--port={port}"]
+    return [*_mlflow(), "ui", *options, "--workers=1"]
+
+
+def _mlflow() -> list[str]:
+    if any(importlib.metadata.distributions(name="mlflow")):
+        return [sys.executable, "-P", "-m", "mlflow"]
+    # Apart, as the full package would hold back Pulumi; and the release that made the database.
+    wanted = f"mlflow=={importlib.metadata.version('mlflow-skinny')}"
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    if uv := shutil.which("uv", path=path):
+        return [uv, "tool", "run", f"--python={sys.executable}", f"--from={wanted}", "mlflow"]
+    if pipx := shutil.which("pipx", path=path):
+        return [pipx, "run", f"--spec={wanted}", "mlflow"]
+    raise refusal("", f"The UI is fetched as {wanted}, by uv or pipx. Run `pip install uv`.")

@@ -1,0 +1,91 @@
+"""Write a small project: a Pulumi program with its stacks, an image, a job and a script."""
+
+import importlib.metadata
+import json
+import re
+from pathlib import Path
+
+from jobs.findings import Findings, refusal
+from jobs.shipped import IMAGE_FOLDER, PACKAGES_FOLDER, PROJECT_FOLDER, STARTER_FOLDER
+from jobs.spec.job import experiment_named_after
+
+# Any repository may have these, and its own will do.
+_COMMON = (".gitignore", "README.md", "requirements.txt")
+
+
+def write_project(folder: Path, findings: Findings, *, github: bool) -> list[str]:
+    """Returns the files' names. It writes nothing if that would replace a file of the user's."""
+    if folder.exists() and not folder.is_dir():
+        raise refusal(str(folder), "This is a file. Name a folder.")
+    files = _project_files(experiment_named_after(folder.resolve()))
+    files |= _github_files() if github else {}
+    present = [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]
+    for name in present:
+        file = folder / name
+        if file.is_file() and file.read_bytes() == files[name].encode():
+            continue
+        if name in _COMMON:
+            lines = ", ".join(files[name].splitlines()[-2:]) * (name != "README.md")
+            findings.note(
+                str(file), "It stays as it is." + f" It should have: {lines}" * bool(lines)
+            )
+        elif not github or name in _github_files():  # --github may come later, after edits
+            findings.refuse(str(file), "It exists. Move it aside, or name another folder.")
+    findings.raise_if_refused()
+    if (folder / "infra" / "__init__.py").exists():
+        findings.warn(
+            str(folder / "infra"),
+            "Pulumi would import this in place of amlstack's `infra`. Keep the project in a "
+            "folder of its own.",
+        )
+    missing = [name for name in sorted(files) if name not in present]
+    for name in missing:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(files[name].encode())
+    return missing
+
+
+def _project_files(name: str) -> dict[str, str]:
+    # Under a name of its own, or two projects would share the state of their `dev` stacks.
+    files = {
+        file.name: re.sub(
+            r"(?m)^name: amlstack$|\bamlstack:(?=\w)",
+            lambda match: f"{name}:" if match[0][-1] == ":" else f'name: "{name}"',
+            _read(file),
+        )
+        for file in (*PROJECT_FOLDER.glob("Pulumi*.yaml"), PROJECT_FOLDER / "__main__.py")
+    }
+    files |= {
+        f"docker/{file.name}": _read(file) for file in IMAGE_FOLDER.iterdir() if file.is_file()
+    }
+    files |= {
+        each: _read(STARTER_FOLDER / each) for each in ("README.md", "job.yml", "src/train.py")
+    }
+    return files | {".gitignore": ".amlstack/\n.venv/\n", "requirements.txt": f"{_requirement()}\n"}
+
+
+def _github_files() -> dict[str, str]:
+    pack = PACKAGES_FOLDER / "infra" / "policy"
+    return {
+        ".github/workflows/amlstack.yml": _read(STARTER_FOLDER / "workflow.yml"),
+        "policy/__main__.py": _read(STARTER_FOLDER / "policy.py"),
+        **{
+            f"policy/{name}": _read(pack / name)
+            for name in ("PulumiPolicy.yaml", "requirements.txt")
+        },
+    }
+
+
+def _read(file: Path) -> str:
+    return file.read_text(encoding="utf-8")
+
+
+def _requirement() -> str:
+    """The amlstack that is running, from where it came: a bare name could fetch a stranger's."""
+    installed = importlib.metadata.distribution("amlstack")
+    if not (origin := json.loads(installed.read_text("direct_url.json") or "{}")):
+        return f"amlstack=={installed.version}"
+    url = re.sub(r"(?<=://)(?!git@)[^/@]+@|\?.*", "", origin["url"])  # either may be a token
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return f"amlstack @ {url}"

@@ -1,0 +1,32 @@
+import json
+import shutil
+
+from tests.project import REPOSITORY
+from tests.stand_in.cluster import Cluster
+
+
+def test_a_plain_script_runs_on_a_cluster_without_amlstack(azure, python_310, tmp_path):
+    shutil.copy(REPOSITORY / "tests/scripts/plain_ddp.py", "train.py")
+    azure.project.write("rows/rows.txt", "0 1 2 3")
+    azure.project.write("requirements.txt", "torch>=2\neinops")
+    Cluster(azure.service, tmp_path / "nodes", python_310.parent)
+    flags = ["--nodes", "2", "--data", "rows=rows", "--output", "save-dir", "--json"]
+    stack = ("--stack-outputs", "dev.json", "--", "--lr", "0.01")
+    result = azure.cli("submit", "train.py", *flags, stack=stack)
+    assert '{"world": 2, ' in result.stderr
+
+    job = azure.service.jobs[name := json.loads(result.stdout)["name"]]["properties"]
+    context = azure.storage.files(azure.service.asset(job["environmentId"])["build"]["contextUri"])
+    assert context["amlstack-requirements.txt"] == b"torch>=2\neinops\n"
+    assert context["Dockerfile"].startswith((REPOSITORY / "docker/Dockerfile").read_bytes())
+    azure.cli("download", name, "-p", "got")
+    assert (azure.project.folder / "got/named-outputs/save_dir/1.pt").exists()
+
+
+def test_each_gpu_gets_a_process_and_another_torch_is_refused(azure):
+    azure.project.write("train.py", "init_process_group()")
+    job = azure.submit("--nodes", "2", "--compute", "nv24", job="train.py")["properties"]
+    assert job["distribution"]["processCountPerInstance"] == 4
+    azure.project.write("requirements.txt", "Torch==2.3.1 \\\n  --hash=sha256:00")
+    refused = azure.cli("submit", "train.py", status=2).stderr
+    assert "ask for Torch==2.3.1, and the image has torch 2." in refused
