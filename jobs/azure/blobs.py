@@ -15,22 +15,27 @@ from azure.storage.blob import ContainerClient, ExponentialRetry
 from requests.adapters import HTTPAdapter
 
 from jobs.azure.session import Session, status_of
+from jobs.azure.small_blobs import quick_writer
 from jobs.plan.snapshots import file_digest
 from jobs.plan.tree import Tree
 from jobs.progress import Progress
 
 T = TypeVar("T")
 # A small file costs a round trip and no memory to speak of, so more of them go at once.
-_PARALLEL_SMALL_FILES, _PARALLEL_FILES, _PARALLEL_BLOCKS = 32, 8, 4
+_PARALLEL_SMALL_FILES, _PARALLEL_FILES, _PARALLEL_BLOCKS = 16, 8, 4
 _SMALL_BYTES = 2**20
 _BLOCK_BYTES = 8 * 2**20
 
 
-def _options() -> dict[str, Any]:
+def _connections() -> requests.Session:
     connections = requests.Session()  # whose own pool would keep only ten open
     connections.mount("https://", HTTPAdapter(pool_maxsize=_PARALLEL_SMALL_FILES))
+    return connections
+
+
+def _options() -> dict[str, Any]:
     return {
-        "session": connections,
+        "session": _connections(),
         # The library's own first wait is 15 seconds.
         "retry_policy": ExponentialRetry(
             initial_backoff=0, increment_base=2, random_jitter_range=1
@@ -52,6 +57,7 @@ class BlobFolder:
     session: Session
     container: ContainerClient
     path: str = ""
+    write_quickly: Callable[[str, bytes], bool] | None = None
 
     @classmethod
     def of(cls, session: Session, account: str, container: str) -> Self:
@@ -65,7 +71,8 @@ class BlobFolder:
 
     @classmethod
     def signed(cls, session: Session, url: str) -> Self:
-        return cls(session, ContainerClient.from_container_url(url, **_options()))
+        container = ContainerClient.from_container_url(url, **_options())
+        return cls(session, container, write_quickly=quick_writer(_connections(), url))
 
     def below(self, path: str) -> Self:
         return replace(self, path=self._name(path))
@@ -134,10 +141,18 @@ class BlobFolder:
                 )
             advance(sizes[name])
 
+        def send_small(name: str) -> None:
+            if self.write_quickly and self.write_quickly(
+                self._name(name), files[name].read_bytes()
+            ):
+                advance(sizes[name])
+            else:
+                send(name)
+
         if files:
             with progress.transfer(f"Uploading {label}", sum(sizes.values())) as advance:
                 small = {name for name in files if sizes[name] <= _SMALL_BYTES}
-                self._in_parallel("upload", send, small, _PARALLEL_SMALL_FILES)
+                self._in_parallel("upload", send_small, small, _PARALLEL_SMALL_FILES)
                 self._in_parallel("upload", send, files.keys() - small, _PARALLEL_FILES)
 
     def download(self, targets: dict[str, Path], advance: Callable[[int], None]) -> None:

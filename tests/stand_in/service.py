@@ -143,7 +143,7 @@ class Service:
     def _put_version(self, request, kind, name, version):
         properties = self._checked(request, f"{kind}/versions", version)
         uri = properties.get("codeUri") or properties.get("build", {}).get("contextUri")
-        if uri and uri.startswith(self.url) and not self.storage.files(uri):
+        if uri and uri.startswith(self.url) and not self.storage.has_any(uri):
             raise ServiceError(400, "UserError", f"Nothing was uploaded to {uri}")
         self._check_references(properties)
         if self.assets.setdefault((kind, name), {}).setdefault(version, properties) != properties:

@@ -71,5 +71,12 @@ class Storage:
             for blob in client.list_blobs(prefix)
         }
 
+    def has_any(self, uri):
+        container, prefix = self.locate(uri)
+        names = self.client.get_container_client(container).list_blob_names(
+            name_starts_with=prefix, results_per_page=1
+        )
+        return any(names)
+
     def put(self, uri, data):
         self.client.get_blob_client(*self.locate(uri)).upload_blob(data, overwrite=True)

@@ -1,5 +1,9 @@
 """DDP: each rank has all of the model and of the optimizer, and they average their gradients."""
 
+import inspect
+import warnings
+from typing import Any
+
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -18,7 +22,9 @@ class Ddp(Strategy):
         self._ranks = dist.get_world_size() if dist.is_initialized() else 1
         if self._ranks > 1:
             gpus = [device] if device.type == "cuda" else None
-            self.module = DistributedDataParallel(self.module, device_ids=gpus)
+            self.module = DistributedDataParallel(self.module, gpus, **_without_buffers())
+            # Of 1x1 convolutions, whose gradients have the same layout in either order.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
 
     def compile(self, backend: str) -> None:
         if backend not in torch.compiler.list_backends(exclude_tags=()):
@@ -35,3 +41,9 @@ class Ddp(Strategy):
         self.optimizer.zero_grad()
         for buffer, before in zip(self.module.buffers(), buffers, strict=True):
             buffer.copy_(before)
+
+
+def _without_buffers() -> dict[str, Any]:
+    """No step reads batch norm's statistics, and validation sends rank 0's round by itself."""
+    is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    return {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}

@@ -195,7 +195,7 @@ def test_throttling_server_errors_and_an_expired_token_are_outlasted(azure):
 
 
 def test_a_failed_upload_registers_nothing_and_the_next_try_works(azure):
-    azure.fail(f"{UPLOADS}.*train.py", 400)
+    azure.fail(f"{UPLOADS}.*train.py", 400, 2)  # the quick way, and then the SDK
     said = azure.cli("submit", "job.yml", status=2).stderr
     assert "Azure refused to upload code/train.py" in said
     assert "sig=" not in said
