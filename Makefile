@@ -5,7 +5,7 @@ COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test bench test-examples test-image test-image-full lint install policy lock
+.PHONY: run test bench test-examples test-image test-image-full test-installed lint install policy lock
 
 run: install
 	$(BIN)/python -m jobs.submit $(ARGS)
@@ -26,6 +26,10 @@ test-image: install
 
 test-image-full: install
 	$(BIN)/python -m pytest tests/image/test_full_image.py $(ARGS)
+
+# These install the wheel and the last commit, so they need package mirrors.
+test-installed: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal tests/installed $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

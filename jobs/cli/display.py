@@ -147,7 +147,7 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
     if run.url:
         yield "studio", run.url
     if run.tracking_uri:
-        yield "metrics", f"MLflow run {run.mlflow_run_id} in {run.tracking_uri}"
+        yield "metrics", f"MLflow run {run.mlflow_run_id}, in `amlstack ui`"
 
 
 def _short(path: Path) -> str:

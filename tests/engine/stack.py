@@ -16,15 +16,18 @@ POLICY_PACK = REPOSITORY / "infra" / "policy"
 
 
 class Stack:
-    def __init__(self, root, conformance_dir, name):
+    def __init__(self, root, conformance_dir, name, environment=sys.prefix):
+        """In `root`/project, which is ours unless one is there."""
         self.name = name
         self.folder = root / "project"
         self._azure = root / "azure.json"
-        for folder in ("project", "state", "bin"):
+        for folder in ("state", "bin"):
             (root / folder).mkdir()
-        for file in (*REPOSITORY.glob("Pulumi*.yaml"), REPOSITORY / "__main__.py"):
-            shutil.copy(file, self.folder)
-        (self.folder / ".venv").symlink_to(sys.prefix)
+        if not self.folder.exists():
+            self.folder.mkdir()
+            for file in (*REPOSITORY.glob("Pulumi*.yaml"), REPOSITORY / "__main__.py"):
+                shutil.copy(file, self.folder)
+        (self.folder / ".venv").symlink_to(environment)
         # A plugin on the PATH comes before any that Pulumi would download.
         plugin = root / "bin" / "pulumi-resource-azure-native"
         start = f"cd {shlex.quote(str(REPOSITORY))} && exec {shlex.quote(sys.executable)}"

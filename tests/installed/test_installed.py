@@ -1,0 +1,74 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+import requests
+
+from jobs.local.machine import reserved_port
+from tests.engine.stack import Stack
+from tests.installed.conftest import UV, Installation, uv
+from tests.project import REPOSITORY, eventually, read
+
+
+def test_from_a_git_url_a_script_runs_without_torch(local, tmp_path, git):
+    installation = Installation(tmp_path / "venv", f"amlstack @ git+{REPOSITORY.as_uri()}")
+    assert subprocess.run([installation.python, "-c", "import torch"]).returncode
+    for name in ("jobs", "training"):
+        local.write(f"{name}/__init__.py", "WHOSE = 'mine'")
+    local.write("run.py", "import os, training; print(training.WHOSE, os.environ['RANK'])")
+    run = json.loads(installation.run("amlstack submit run.py --nodes 2 --json"))
+    assert read(run, "user_logs/std_log_process_1.txt") == "mine 1\n"
+
+    installation.run("amlstack check quickstart pipeline && amlstack init new")
+    commit = git("-C", REPOSITORY, "rev-parse", "HEAD").decode()
+    assert (local.folder / "new/requirements.txt").read_text().endswith(f"@{commit}")
+
+
+def test_the_wheel_sends_azure_what_the_checkout_would(installed, azure):
+    line = "amlstack submit quickstart --stack-outputs dev.json --detach --json"
+    run = json.loads(installed.run(line))
+    assert run["versions"] == azure.project.plan(job="quickstart").versions.model_dump()
+    environment = azure.service.asset(
+        azure.service.jobs[run["name"]]["properties"]["environmentId"]
+    )
+    files = azure.storage.files(environment["build"]["contextUri"])
+    assert files["Dockerfile"] == (REPOSITORY / "docker/Dockerfile").read_bytes()
+
+
+def test_a_new_project_comes_up_under_its_policy_pack(installed, wheel, tmp_path, conformance_dir):
+    if not shutil.which("pulumi"):
+        pytest.skip("pulumi isn't on the PATH")
+    installed.run("amlstack init project --github", cwd=tmp_path)
+    stack = Stack(tmp_path, conformance_dir, "dev", environment=installed.folder)
+    # As the workflow makes it.
+    uv("venv", "--seed", "--python", installed.python, pack := stack.folder / "policy/.venv")
+    uv("pip", "install", "--python", pack, "-r", stack.folder / "policy/requirements.txt")
+    uv("pip", "install", "--python", pack, "--no-deps", "-r", stack.folder / "requirements.txt")
+
+    stack.up("--policy-pack", "policy")
+    assert "t4" in stack.outputs().clusters
+    stack.set("clusters.t4.min_nodes", "1")
+    assert "scale-to-zero" in stack.pulumi("preview", "--policy-pack", "policy", succeeds=False)
+
+
+def test_ui_serves_mlflow_s_pages_on_the_local_runs(installed, local):
+    local.job("command: echo\nexperiment_name: seen")
+    installed.run("amlstack submit job.yml")
+    env = installed.variables()
+    env.pop("UV_COMPILE_BYTECODE", None)
+    env |= {"PATH": f"{env['PATH']}:{UV.parent}", "PYTEST_PROJECT": str(local.folder)}
+    with reserved_port() as port:
+        server = subprocess.Popen(
+            [installed.folder / "bin/amlstack", "ui", f"--port={port}"], env=env
+        )
+
+        def page(path=""):
+            assert server.poll() is None
+            try:
+                return requests.get(f"http://127.0.0.1:{port}/{path}", timeout=60).text
+            except requests.ConnectionError:
+                return None
+
+        assert "<title>MLflow</title>" in eventually(page, 400)
+        assert '"seen"' in page("api/2.0/mlflow/experiments/get-by-name?experiment_name=seen")
