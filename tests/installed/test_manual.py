@@ -9,7 +9,7 @@ from tests.images import write_images
 from tests.project import REPOSITORY
 
 # Minutes of training or of building, which `make test` and `make test-examples` spend on them.
-ONLY_PLANNED = {"frameworks.md", "kedro.md", "pipelines.md", "resuming.md", "training.md"}
+ONLY_PLANNED = {"frameworks", "kedro", "local-jobs", "pipelines", "resuming", "training"}
 # It stands for the reader's own. Each epoch takes a moment, and is saved.
 SCRIPT = """
     import argparse, os, pathlib, time
@@ -22,6 +22,10 @@ SCRIPT = """
     for epoch in range(saved.stat().st_size if saved.exists() else 0, args.epochs):
         time.sleep(0.12)
         saved.write_text("." * (epoch + 1))
+    if args.lr and os.environ["RANK"] == "0":
+        import mlflow
+        for step in range(3):
+            mlflow.log_metric("val_loss", float(args.lr) / (step + 1), step)
     """
 
 
@@ -45,13 +49,14 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", filter(local_commands, PAGES), ids=lambda page: page.name)
 def test_a_page_s_commands_work(installed, local, page, conformance_dir):
     installed.run("amlstack init .")
-    local.write("train.py", SCRIPT)
+    for name in ("train.py", "src/train.py"):
+        local.write(name, SCRIPT)
     write_images(local.folder / "photos", 6)
     (local.folder / ".amlignore").write_text("examples\n")
     (local.folder / "examples").symlink_to(REPOSITORY / "examples")
     for line in local_commands(page):
         line = line.replace("/path/to", str(conformance_dir))
-        installed.run(f"{line} --dry-run" if page.name in ONLY_PLANNED else line)
+        installed.run(f"{line} --dry-run" if page.stem in ONLY_PLANNED else line)
 
     jobs = json.loads(installed.run("amlstack list --json"))["jobs"]
     assert {job["status"] for job in jobs} <= {"Completed"}
