@@ -5,13 +5,16 @@ COMPILE := $(UV) pip compile --no-header --no-annotate
 export UV_COMPILE_BYTECODE := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test bench test-examples test-image test-image-full test-installed lint install policy lock
+.PHONY: run test test-slow bench test-examples test-image test-image-full test-installed lint install policy lock
 
 run: install
 	$(BIN)/python -m jobs.submit $(ARGS)
 
 test: install policy
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m 'not slow' $(ARGS)
+
+test-slow: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
 
 bench: install
 	@$(BIN)/python -m benchmarks $(ARGS)

@@ -26,7 +26,9 @@ PROCESSES = INPUTS["num_processes"]
 ON_CPUS = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def python(*arguments: object, cwd: Path, env: Mapping[str, str]) -> Iterator[tuple[float, str]]:
+def timed_lines(
+    *arguments: object, cwd: Path, env: Mapping[str, str]
+) -> Iterator[tuple[float, str]]:
     """Each line of its output, with the time at which it came."""
     command = [sys.executable, *map(str, arguments)]
     with (
@@ -62,7 +64,7 @@ def quickstart(folder: Path) -> Iterator[Sides]:
 
     def submit(job: str) -> Any:
         home = {"AMLSTACK_HOME": str(folder / "home")}
-        lines = python("-m", "jobs", "submit", job, "--json", cwd=folder, env=home)
+        lines = timed_lines("-m", "jobs", "submit", job, "--json", cwd=folder, env=home)
         return json.loads("".join(line for _, line in lines))
 
     def ours() -> None:
@@ -80,7 +82,7 @@ def quickstart(folder: Path) -> Iterator[Sides]:
                 "--main_process_ip=127.0.0.1",
                 f"--main_process_port={port}",
             ]
-            list(python(*launch, *script, cwd=folder, env={"ACCELERATE_USE_CPU": "true"}))
+            list(timed_lines(*launch, *script, cwd=folder, env={"ACCELERATE_USE_CPU": "true"}))
         result = json.loads((folder / "result.json").read_text())
         if result["processes"] != PROCESSES:
             raise RuntimeError("The plain script ran as independent copies. Check its launch.")
@@ -94,25 +96,28 @@ def quickstart(folder: Path) -> Iterator[Sides]:
 
 @benchmark("training-overhead", unit="s a step", target=0.97, rounds=3)
 def overhead(folder: Path) -> Iterator[Sides]:
-    """From the first epoch's end to the last's, so that validation and its checkpoint count."""
+    """With the trainer's own interval between checkpoints, not the quickstart's two seconds.
+
+    From the first epoch's end to the last's, so that validation and its checkpoint count.
+    """
     from mlflow import MlflowClient
 
     uri = f"sqlite:///{folder}/mlflow.db"
     client = MlflowClient(uri)
     experiment = client.create_experiment("overhead", str(folder / "artifacts"))
     steps: int = len(read_shards(DATA).train.labels) // (INPUTS["batch_size"] * PROCESSES)
-    names = ("model", "image_size", "augment", "epochs", "batch_size", "lr", "checkpoint_seconds")
+    names = ("model", "image_size", "augment", "epochs", "batch_size", "lr")
     command = [
         *("-m", "training.launch", "--num-machines=1", f"--num-processes={PROCESSES}"),
         *("training.train", f"--data={DATA}"),
         *(f"--{name.replace('_', '-')}={INPUTS[name]}" for name in names),
     ]
-    facts: dict[str, Any] = {"checkpoint_seconds": INPUTS["checkpoint_seconds"]}
+    facts: dict[str, Any] = {}
 
     def train(side: str, *options: str, **env: str) -> float:
         with reserved_port() as port, tempfile.TemporaryDirectory(dir=folder) as cwd:
             env |= Topology(0, 1, master_port=port).torch_env()
-            lines = list(python(*command, *options, cwd=Path(cwd), env=env))
+            lines = list(timed_lines(*command, *options, cwd=Path(cwd), env=env))
         started = next(at for at, line in lines if line.startswith("rank 0 of"))
         ends = [at for at, line in lines if re.match(r"epoch \S+ +train_loss", line)]
         facts[f"first_epoch_{side}_s"] = round(ends[0] - started, 1)  # MLflow is imported in it

@@ -1,7 +1,7 @@
 """What the command line asks of a back end, and what it gets back."""
 
-import math
 import secrets
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -152,8 +152,12 @@ def new_job_name(job: Labelled) -> str:
     return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
+def is_finite(value: float) -> bool:
+    return abs(value) < sys.float_info.max  # which is how MLflow's database keeps infinity
+
+
 def finite_metrics(last: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: last[name] if math.isfinite(last[name]) else None for name in sorted(last)}
+    return {name: last[name] if is_finite(last[name]) else None for name in sorted(last)}
 
 
 class Backend(Hardware, Protocol):

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from jobs.backend import Aspect, Backend, Run
 from jobs.plan.plan import Plan
 from jobs.plan.signatures import FOLLOWS_FROM_OTHERS, LABELS
+from jobs.spec.job import Environment
 
 Pair = tuple[str | None, str | None]  # None where a job has no such thing
 
@@ -41,7 +42,9 @@ class Comparison(BaseModel):
 def compare(first: Side, second: Side) -> Comparison:
     a, b = first.run, second.run
     data = _paired(a.versions.data, b.versions.data)
-    settings = _paired(dict(_settings(first)), dict(_settings(second)))
+    # Azure's plan has only the version, so a name is compared only where those differ.
+    with_image = a.versions.environment != b.versions.environment
+    settings = _paired(*(dict(_settings(side, with_image)) for side in (first, second)))
     return Comparison(
         jobs=(a, b),
         code=_files("code", first, second),
@@ -84,12 +87,16 @@ def _files(aspect: Aspect, first: Side, second: Side) -> Files:
     return Files(versions=versions, changes=changes or None)
 
 
-def _settings(side: Side) -> Iterator[tuple[str, str]]:
+def _settings(side: Side, with_image: bool) -> Iterator[tuple[str, str]]:
     for step, part in side.parts.items():
         job = part.job
         data = job.to_data() | {"resources": job.resources.model_dump(exclude_none=True)}
         for key in (*LABELS, "code", "environment"):
             data.pop(key, None)
+        if isinstance(job.environment, Environment) and job.environment.image and with_image:
+            data["environment"] = {"image": job.environment.image}
+        for key in data.get("search_space", ()):  # whose inputs have no value until a trial's draw
+            del data["inputs"][key]
         for key in job.data_inputs.keys() & part.versions.data.keys():
             if part.versions.data[key]:  # which says more, as one version has many paths
                 del data["inputs"][key]["path"]

@@ -45,6 +45,10 @@ _CAUSES = {
         "The script takes no {flag}. --data NAME=PATH and --output NAME each give it --NAME, so "
         "name them after its own flags."
     ),
+    r"attempted relative import with no known parent": (
+        "The script is part of a package. Submit it from the project's folder, or name that with "
+        "--set code=DIR."
+    ),
     r"no kernel image is available|not compatible with the current PyTorch|driver .*is too old": (
         "This PyTorch build doesn't support the GPU or its driver. Use a CUDA 12.6 build."
     ),

@@ -2,10 +2,11 @@
 
 import importlib.metadata
 import json
+import os
 import re
 from pathlib import Path
 
-from jobs.findings import Findings, refusal
+from jobs.findings import Findings
 from jobs.shipped import IMAGE_FOLDER, PACKAGES_FOLDER, PROJECT_FOLDER, STARTER_FOLDER
 from jobs.spec.job import experiment_named_after
 
@@ -15,22 +16,17 @@ _COMMON = (".gitignore", "README.md", "requirements.txt")
 
 def write_project(folder: Path, findings: Findings, *, github: bool) -> list[str]:
     """Returns the files' names. It writes nothing if that would replace a file of the user's."""
-    if folder.exists() and not folder.is_dir():
-        raise refusal(str(folder), "This is a file. Name a folder.")
     files = _project_files(experiment_named_after(folder.resolve()))
+    program = folder / "__main__.py"
+    if github and program.is_file() and program.read_bytes() == files["__main__.py"].encode():
+        files = {}  # it was written before, and may have been edited since
     files |= _github_files() if github else {}
-    present = [name for name in files if (folder / name).exists() or (folder / name).is_symlink()]
+    present = [name for name in files if os.path.lexists(folder / name)]
     for name in present:
-        file = folder / name
-        if file.is_file() and file.read_bytes() == files[name].encode():
-            continue
-        if name in _COMMON:
-            lines = ", ".join(files[name].splitlines()[-2:]) * (name != "README.md")
-            findings.note(
-                str(file), "It stays as it is." + f" It should have: {lines}" * bool(lines)
-            )
-        elif not github or name in _github_files():  # --github may come later, after edits
-            findings.refuse(str(file), "It exists. Move it aside, or name another folder.")
+        _check_clash(folder / name, files[name], findings)
+    for parent in sorted({each for name in files for each in (folder / name).parents}):
+        if os.path.lexists(parent) and not parent.is_dir():
+            findings.refuse(str(parent), "This must be a folder. Move it aside, or name another.")
     findings.raise_if_refused()
     if (folder / "infra" / "__init__.py").exists():
         findings.warn(
@@ -43,6 +39,19 @@ def write_project(folder: Path, findings: Findings, *, github: bool) -> list[str
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(files[name].encode())
     return missing
+
+
+def _check_clash(file: Path, ours: str, findings: Findings) -> None:
+    if file.is_file() and file.read_bytes() == ours.encode():
+        return
+    if file.name not in _COMMON:
+        findings.refuse(str(file), "It exists. Move it aside, or name another folder.")
+    elif file.name == "README.md":
+        findings.note(str(file), "It stays as it is.")
+    else:
+        findings.note(
+            str(file), f"It stays as it is, and should have: {', '.join(ours.splitlines())}"
+        )
 
 
 def _project_files(name: str) -> dict[str, str]:
@@ -61,6 +70,7 @@ def _project_files(name: str) -> dict[str, str]:
     files |= {
         each: _read(STARTER_FOLDER / each) for each in ("README.md", "job.yml", "src/train.py")
     }
+    files["job.yml"] = files["job.yml"].replace("name: starter", f'name: "{name}"')
     return files | {".gitignore": ".amlstack/\n.venv/\n", "requirements.txt": f"{_requirement()}\n"}
 
 

@@ -33,6 +33,7 @@ class AzureBackend:
     """Its methods import the modules that load an SDK, so that each verb pays only for its own."""
 
     default_job = "imagenette"
+    builds_images = True
     cancels_on_interrupt = False
     longest_poll_seconds = 10.0
 

@@ -3,19 +3,19 @@
 import itertools
 import re
 
-from packaging.requirements import InvalidRequirement, Requirement
-
 from infra.catalogue import Hardware
 from jobs.azure.launchers import simple_commands
 from jobs.findings import Findings
+from jobs.plan.layers import layered_requirements
 from jobs.plan.planner import Draft
 from jobs.spec.job import Environment
+from jobs.spec.requirements import as_requirement
 from jobs.spec.text import decode
 
 Version = tuple[int, int]
 _BF16 = re.compile(r"(?i)(--(use[-_])?)?b(f|float)16(-mixed|-true)?")
 _CUDA = re.compile(r"(?i)cuda[-_:]?(\d\d)\.(\d)|\bcu(1\d)(\d)\b")
-_TORCH_IMAGE = re.compile(r"pytorch/pytorch:(\d+\.\d+\.\d+)")
+_TORCH_IMAGE = re.compile(r"pytorch/pytorch:2\.([1-9]\d*)\.(\d+)")
 # The oldest GPU that PyTorch's builds have code for, from a CUDA release on.
 _OLDEST_GPU: dict[Version, Version] = {(13, 0): (7, 5), (12, 8): (7, 0), (12, 0): (5, 0)}
 # The first CUDA release that knows a GPU.
@@ -46,16 +46,17 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
 
 def check_layered_torch(draft: Draft, findings: Findings) -> None:
     """A layer keeps its image's torch, and Azure would take minutes to fail on another."""
-    base = _TORCH_IMAGE.search(_image_name(draft))
-    for line in (draft.sources.requirements or "").splitlines():
-        try:
-            wanted = Requirement(line.removesuffix("\\"))
-        except InvalidRequirement:  # one of pip's options
-            continue
-        if base and wanted.name.lower() == "torch" and base[1] not in wanted.specifier:
+    if not (base := _TORCH_IMAGE.search(_image_name(draft))):
+        return
+    minor, patch = map(int, base.groups())
+    # torchvision has been 15 minor versions ahead since torch 2.1.
+    present = {"torch": f"2.{minor}.{patch}", "torchvision": f"0.{minor + 15}.{patch}"}
+    lines = layered_requirements(draft.sources.requirements, draft.sources.environment)
+    for wanted in filter(None, map(as_requirement, lines.splitlines())):
+        if (version := present.get(wanted.name.lower())) and version not in wanted.specifier:
             findings.object_to(
                 draft.document.where("environment"),
-                f"The requirements ask for {wanted}, and the image has torch {base[1]}. Loosen "
+                f"The requirements ask for {wanted}, and the image has {version}. Loosen "
                 "that line, or name another image with --set environment.image=NAME.",
             )
 

@@ -26,7 +26,7 @@ inputs:
   lr: 0.01
   seed: 42
   strategy: ddp  # or zero1, zero2, fsdp, oss
-  checkpoint_seconds: 30  # and at each epoch's end
+  checkpoint_seconds: 2  # so that a rehearsed eviction finds one
   num_machines: 2
   num_processes: 2
 outputs:

@@ -1,25 +1,12 @@
-"""The verbs and their flags."""
+"""Read a command line, with what argparse can't do by itself."""
 
 import argparse
-import contextlib
-import math
 import os
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-from jobs.cli import completers
-from jobs.cli.terminal import as_line, print_result
-
-Parser = argparse.ArgumentParser
-_STYLE: dict[str, Any] = {
-    "formatter_class": argparse.RawDescriptionHelpFormatter,
-    "allow_abbrev": False,
-}
-_DESCRIPTION = (
-    "Run Azure ML jobs on several nodes.\nWith no --stack, the nodes are on this machine."
-)
+from jobs.cli.flags import build_parser
+from jobs.cli.terminal import as_line
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -32,6 +19,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     args, unknown = parser.parse_known_args(ours)
     if unknown:
         remedy = " Put the script's own after --." if _names_a_script(ours) else ""
+        if "--" in ours and args.verb == "submit":
+            remedy = " Only a script takes any. Change a job's with --set inputs.NAME=VALUE."
         parser.error(f"unrecognized arguments: {as_line(' '.join(unknown))}.{remedy}")
     args.arguments = for_script
     # --set takes several pairs, so it also swallows a job file that follows them.
@@ -53,215 +42,4 @@ def _names_a_script(words: list[str]) -> bool:
     files = (word.removeprefix("--file=").lower() for word in words)
     return words[:1] in (["submit"], ["check"]) and any(
         file.endswith(".py") and "=" not in file for file in files
-    )
-
-
-class _PrintVersion(argparse.Action):
-    """argparse's own wants the version at once, and finding it would slow every command."""
-
-    def __call__(self, parser: Parser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print_result(f"amlstack {version('amlstack')}")
-        parser.exit()
-
-
-def build_parser() -> Parser:
-    parser = Parser(prog="amlstack", description=_DESCRIPTION, **_STYLE)
-    _give_examples(parser, "submit train.py --nodes 2 -- --lr 0.1", "submit --help")
-    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    _add_starting_verbs(verbs)
-    _add_job_verbs(verbs)
-    _add_stack_verbs(verbs)
-    _add_setup_verbs(verbs)
-    return parser
-
-
-def _give_examples(parser: Parser, *examples: str) -> None:
-    lines = (f"\n  {parser.prog} {example}".rstrip() for example in examples)
-    parser.epilog = f"example{'s' * (len(examples) > 1)}:{''.join(lines)}"
-
-
-def _completed(action: Any, completer: Callable[..., list[str]]) -> None:
-    action.completer = completer
-
-
-def _command(verbs: Any, name: str, summary: str, *examples: str) -> Parser:
-    description = f"{summary[0].upper()}{summary[1:]}."
-    parser: Parser = verbs.add_parser(name, help=summary, description=description, **_STYLE)
-    _give_examples(parser, *examples)
-    return parser
-
-
-def _verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = True) -> Parser:
-    parser = _command(verbs, name, summary, *examples)
-    if on_stack:
-        stack = parser.add_argument(
-            "--stack", metavar="NAME", help="a Pulumi stack; default: local"
-        )
-        _completed(stack, completers.stack_names)
-        parser.add_argument(
-            "--stack-outputs",
-            type=Path,
-            metavar="FILE",
-            help="its saved outputs, in place of Pulumi",
-        )
-    if name != "logs":
-        parser.add_argument("--json", action="store_true", help="print the result as one object")
-    return parser
-
-
-def _job_verb(verbs: Any, name: str, summary: str, example: str = "") -> Parser:
-    parser = _verb(verbs, name, summary, f"NAME {example}")
-    job = parser.add_argument("name", metavar="NAME", help="the job's name, as `list` shows it")
-    _completed(job, completers.job_names)
-    return parser
-
-
-def _add_starting_verbs(verbs: Any) -> None:
-    submit = _verb(
-        verbs,
-        "submit",
-        "run a job",
-        "train.py --nodes 2 --data images=./photos --output checkpoints -- --lr 0.1",
-        "job.yml --stack dev --nodes 2 --set inputs.lr=0.1",
-    )
-    either = submit.add_mutually_exclusive_group()
-    kinds = "a Python script, a YAML file, a Kedro project or a built-in job"
-    job = either.add_argument("job", nargs="?", metavar="JOB", help=kinds)
-    either.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
-    submit.add_argument("--dry-run", action="store_true", help="print the job file and run nothing")
-    submit.add_argument(
-        "--env", choices=["host", "conda", "container"], help="locally; default: host"
-    )
-    check = _verb(verbs, "check", "validate jobs, and run nothing", "jobs/*.yml", on_stack=False)
-    for action in (job, check.add_argument("jobs", nargs="+", metavar="JOB", help=kinds)):
-        _completed(action, completers.jobs_to_submit)
-    for parser in (submit, check):
-        _add_request(parser)
-
-    rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
-    rerun.add_argument("--nodes", type=int, metavar="N", help="run it on another number of nodes")
-    rerun.add_argument("--resume", action="store_true", help="go on from its mounted outputs")
-    for parser in (submit, rerun):
-        parser.add_argument(
-            "--preempt-after",
-            type=_seconds,
-            metavar="SECONDS",
-            help="locally, rehearse an eviction",
-        )
-        parser.add_argument("--detach", action="store_true", help="start it, and don't follow it")
-        parser.add_argument("--force", action="store_true", help="go on despite the preflight")
-
-
-def _add_request(parser: Parser) -> None:
-    _add_set(parser)
-    _add_requirements(parser)
-    parser.add_argument(
-        "--nodes", type=int, metavar="N", help="the node count and all that follows"
-    )
-    parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
-    repeatable: dict[str, Any] = {"action": "append", "default": []}
-    script = parser.add_argument_group("for a script, whose own arguments follow --")
-    script.add_argument(
-        "--data", metavar="NAME=PATH", help="a path or an asset, passed as --NAME", **repeatable
-    )
-    script.add_argument(
-        "--output",
-        dest="outputs",
-        metavar="NAME",
-        help="a folder that outlives an eviction, passed as --NAME",
-        **repeatable,
-    )
-    kedro = parser.add_argument_group("for a Kedro project, as in `kedro run`")
-    kedro.add_argument("--pipeline", metavar="NAME", help="which of its pipelines")
-    kedro.add_argument("--params", metavar="KEY=VALUE,...", help="its parameters", **repeatable)
-
-
-def _add_job_verbs(verbs: Any) -> None:
-    listing = _verb(verbs, "list", "list jobs, the newest first", "--stack dev")
-    listing.add_argument("--max-results", type=int, default=100, metavar="N", help="default: 100")
-    show = _job_verb(verbs, "show", "show a job's status, versions and curves", "--metric loss")
-    show.add_argument(
-        "--metric",
-        dest="metrics",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="draw this one",
-    )
-    compare = _verb(verbs, "compare", "show what differs between two jobs", "NAME OTHER")
-    for name in ("A", "B"):
-        job = compare.add_argument(name.lower(), metavar=name, help="a job's name")
-        _completed(job, completers.job_names)
-    ui = _command(verbs, "ui", "serve MLflow's own UI for the local jobs", "--port 5001")
-    ui.add_argument("--port", type=int, default=5000, metavar="N", help="default: 5000")
-    logs = _job_verb(verbs, "logs", "print a rank's log", "--follow --rank 1")
-    logs.add_argument("--follow", action="store_true", help="go on until the job ends")
-    logs.add_argument("--rank", type=int, default=0, metavar="N", help="default: 0")
-    _job_verb(verbs, "cancel", "stop a job")
-    download = _job_verb(verbs, "download", "copy a job's outputs and logs", "-p results")
-    download.add_argument(
-        "-p", "--download-path", type=Path, metavar="DIR", help="a new folder; default: ./NAME"
-    )
-
-
-def _add_stack_verbs(verbs: Any) -> None:
-    def actions(name: str, summary: str, example: str) -> Any:
-        group = _command(verbs, name, summary, example)
-        return group.add_subparsers(dest="action", required=True, metavar="ACTION")
-
-    data = actions("data", "pack data, and stage it in Azure", "pack photos packed")
-    push = _verb(data, "push", "stage declared data assets", "imagenette --stack dev")
-    push.add_argument(
-        "assets", nargs="*", metavar="NAME[:VERSION]", help="default: each one's newest"
-    )
-    pack = _verb(data, "pack", "pack class folders into shards", "photos packed", on_stack=False)
-    pack.add_argument("source", type=Path, metavar="SOURCE", help="a folder, or an archive of one")
-    pack.add_argument("target", type=Path, metavar="TARGET", help="a new folder")
-
-    image = actions("image", "build a job's image on this machine", "build --stack dev")
-    build = _verb(image, "build", "build an image, and with --stack push and pin it", "--stack dev")
-    build.add_argument(
-        "job", nargs="?", default="imagenette", metavar="JOB", help="default: our image"
-    )
-    _add_set(build)
-    _add_requirements(build)
-
-    _verb(verbs, "doctor", "check tools, login, providers, roles and quota", "--stack dev")
-
-
-def _add_setup_verbs(verbs: Any) -> None:
-    init = _verb(verbs, "init", "write a small project to start from", "my-project", on_stack=False)
-    init.add_argument("folder", type=Path, metavar="DIR", help="no file in it is replaced")
-    init.add_argument("--github", action="store_true", help="with a workflow and the policy pack")
-    completion = _command(
-        verbs, "completion", "print a shell's completion script", "bash >> ~/.bashrc"
-    )
-    completion.add_argument("shell", choices=["bash", "fish", "powershell", "zsh"])
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} isn't a number of seconds above 0")
-
-
-def _add_set(parser: Parser) -> None:
-    parser.add_argument(
-        "--set",
-        dest="overrides",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change keys of the job; null removes one",
-    )
-
-
-def _add_requirements(parser: Parser) -> None:
-    parser.add_argument(
-        "--requirements", type=Path, metavar="FILE", help="packages to layer on the job's image"
     )

@@ -16,7 +16,7 @@ from jobs.cli.rendering import console, text
 
 _COLUMNS, _ROWS, _LABEL, _GAP = 26, 6, 9, 3
 _BLANK = "\u2800"  # the Braille pattern with no dot
-_LARGEST = 1e300  # MLflow's database keeps infinity as the largest float
+_LARGEST = 1e300  # a sum of more would overflow
 Point = tuple[float, float]
 
 
@@ -25,6 +25,10 @@ def curve(reports: Sequence[Report]) -> list[Point]:
     in_time = sorted(reports, key=lambda report: report.timestamp)
     by_step = {report.step: report.value for report in in_time}
     points = sorted(by_step.items()) if len(by_step) > 1 else enumerate(r.value for r in in_time)
+    return list(points)
+
+
+def drawable(points: Sequence[Point]) -> list[Point]:
     return [(step, value) for step, value in points if abs(value) < _LARGEST]
 
 
@@ -39,7 +43,11 @@ def print_curves(curves: Mapping[str, Sequence[Point]]) -> None:
 
 
 def _chart(name: str, points: Sequence[Point]) -> Text:
-    first, last = points[0][0], points[-1][0]
+    first, last = points[0][0], points[-1][0]  # so a curve that diverged stops short
+    left_out = len(points) - len(points := drawable(points))
+    remark = f" ({left_out} not finite)" if left_out else ""
+    room = max(8, _COLUMNS - len(remark))
+    title = name if len(name) <= room else f"...{name[3 - room :]}"
     points = _thinned(points)
     low, high = min(value for _, value in points), max(value for _, value in points)
     canvas = plotille.Canvas(_COLUMNS, _ROWS, xmin=0, ymin=0, xmax=1, ymax=1)
@@ -51,10 +59,11 @@ def _chart(name: str, points: Sequence[Point]) -> Text:
     for start, end in itertools.pairwise(scaled):
         canvas.line(*start, *end)
 
-    labels = [f"{high:.4g}", *[""] * (_ROWS - 2), f"{low:.4g}"]
-    chart = Text.assemble(" " * (_LABEL + 1), text(name, "bold"), "\n")
+    digits = next((n for n in range(4, 8) if f"{high:.{n}g}" != f"{low:.{n}g}"), 4)
+    labels = [f"{high:.{digits}g}", *[""] * (_ROWS - 2), f"{low:.{digits}g}"]
+    chart = Text.assemble(" " * (_LABEL + 1), text(title, "bold"), (remark, "red"), "\n")
     for label, line in zip(labels, canvas.plot(linesep="\n").split("\n"), strict=True):
-        chart.append(f"{label:>{_LABEL}} ", "dim").append(f"{_drawable(line)}\n", "cyan")
+        chart.append(f"{label:>{_LABEL}} ", "dim").append(f"{_printable(line)}\n", "cyan")
     ends = f"{first:.0f}".ljust(_COLUMNS - len(f"{last:.0f}")) + f"{last:.0f}"
     return chart.append(f"{'step':>{_LABEL}} {ends}", "dim")
 
@@ -66,7 +75,7 @@ def _thinned(points: Sequence[Point]) -> list[Point]:
     return [(statistics.fmean(steps), statistics.fmean(values)) for steps, values in groups]
 
 
-def _drawable(line: str) -> str:
+def _printable(line: str) -> str:
     line = line.replace(_BLANK, " ")
     if sys.stdout.encoding.lower().startswith("utf"):
         return line

@@ -60,6 +60,10 @@ class LocalBackend:
     def _gpus(self) -> int:
         return len(visible_gpus())
 
+    @property
+    def builds_images(self) -> bool:
+        return self._env == "container"
+
     def gpus_per_node(self, job: Job) -> int:
         return self._gpus // job.nodes
 

@@ -20,6 +20,12 @@ RUN python -m pip list --format=freeze | sed -nE '/^torch(vision)?==/Ip' > /tmp/
 """
 
 
+def layered_requirements(requirements: str | None, files: Tree | None) -> str:
+    """Those to be layered, or those in a build context that was printed with its layer."""
+    file = (files or {}).get(_FILE)
+    return requirements or (decode(file.read_bytes(), errors="replace") if file else "")
+
+
 def can_layer(job: Job, findings: Findings) -> bool:
     environment = job.environment
     if (

@@ -18,12 +18,15 @@ from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_job
 from jobs.spec.passed import PassedJob
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.requirements import read_requirements
-from jobs.spec.script import is_script, load_script
+from jobs.spec.script import is_script, load_script, requirements_file
 
 _EXPORT_PYTHON_PATH = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; '
 
 
 class Hardware(Protocol):
+    @property
+    def builds_images(self) -> bool: ...
+
     @property
     def clusters(self) -> Collection[str]:
         """Their logical names."""
@@ -103,9 +106,14 @@ def _load(
     own: str | None
     is_kedro = is_kedro_project(request)
     if is_script(request):
-        loaded, own = load_script(request, findings)
+        loaded, own = load_script(request, findings), None
+        if not request.requirements and (file := requirements_file(request, loaded.document)):
+            # Nobody asked for this file, so it doesn't stop a run that has no use for it.
+            about_it = findings if not hardware or hardware.builds_images else Findings(force=True)
+            own = read_requirements(file, about_it)
+            findings.extend(about_it)
     elif is_kedro:
         loaded, own = load_kedro_project(request, hardware.clusters if hardware else (), findings)
     else:
         loaded, own = load_job(request, findings), None
-    return loaded, given or own
+    return loaded, own if given is None else given

@@ -9,7 +9,7 @@ from jobs.plan.counts import world_size
 from jobs.plan.tree import Tree
 from jobs.spec.job import Job
 from jobs.spec.load import Request
-from jobs.spec.script import script_file
+from jobs.spec.script import Script
 
 _KNOWS_OF_RANKS = re.compile(
     rb"init_(process_group|device_mesh|distributed)|\b(WORLD_SIZE|RANK|Topology)\b"
@@ -20,21 +20,15 @@ _ON_EVERY_NODE = (".", "logs", "outputs")
 
 
 def check_script(request: Request, job: Job, code: Tree, findings: Findings) -> None:
-    if script_file(request) not in code.values():
-        findings.refuse(
-            request.job,
-            "The script is ignored, or lies in the data. Name it after a ! in .amlignore, or "
-            "move it.",
-        )
+    script = Script.of(request)
+    if script.file not in code.values():
+        findings.refuse(request.job, "The script is ignored. Name it after a ! in .amlignore.")
         return
+    own = [file for name, file in code.items() if not name.startswith("amlstack_runtime/")]
+    findings.note(request.job, f"Its code is {script.code}, with {len(own)} file(s).")
     for key, value in job.inputs.items():
-        if isinstance(value, str) and _is_only_here(value, code):
-            findings.warn(
-                request.job,
-                f"{value} is on this machine but not in the snapshot, so a node in Azure won't "
-                f"have it. Pass it with --data {key}=PATH, or for writing with --output {key}.",
-            )
-    own = (file for name, file in code.items() if not name.startswith("amlstack_runtime/"))
+        if isinstance(value, str) and (remedy := _remedy_for_path(key, value, script, code)):
+            findings.warn(request.job, f"A node in Azure won't have {value}. {remedy}")
     sources = (file.read_bytes() for file in own if file.suffix == ".py")
     if world_size(job) > 1 and not any(map(_KNOWS_OF_RANKS.search, sources)):
         findings.warn(
@@ -44,10 +38,22 @@ def check_script(request: Request, job: Job, code: Tree, findings: Findings) -> 
         )
 
 
-def _is_only_here(text: str, code: Tree) -> bool:
-    # os.path's, because Path's raises on a text that is too long for a name.
-    if text.isdecimal() or not os.path.exists(text):  # noqa: PTH110
-        return False
-    name = Path(text).as_posix()
-    is_sent = any(each == name or each.startswith(f"{name}/") for each in code)
-    return not is_sent and name.partition("/")[0] not in _ON_EVERY_NODE
+def _remedy_for_path(key: str, text: str, script: Script, code: Tree) -> str | None:
+    """None unless the text names something that is only on this machine."""
+    # os.path's, because Path's raise on an unknown user or a name that is too long.
+    path = os.path.expanduser(text)  # noqa: PTH111
+    if text.isdecimal() or not os.path.exists(path):  # noqa: PTH110
+        return None
+
+    def is_there(name: str) -> bool:
+        is_sent = any(each == name or each.startswith(f"{name}/") for each in code)
+        return is_sent or name.partition("/")[0] in _ON_EVERY_NODE
+
+    if is_there(Path(text).as_posix()):
+        return None
+    whole = Path(path).resolve()
+    if whole.is_relative_to(script.folder) and is_there(
+        name := whole.relative_to(script.folder).as_posix()
+    ):
+        return f"There it is {name}, so give that."
+    return f"Pass it with --data {key}=PATH, or for writing with --output {key}."

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from jobs import settings
-from jobs.plan.tree import Tree, all_files, data_files
+from jobs.plan.tree import Tree, all_files, data_files, only_data
 
 VERSION_LENGTH = 20
 # Past these, reading a data folder would hold up the start of a job.
@@ -33,9 +33,9 @@ def tree_version(tree: Tree) -> str:
 def data_version(path: Path) -> str | None:
     """That of a local input, or None if it is too large or can't be read through."""
     try:
-        if len(all_files(path, MAX_VERSIONED_FILES)) > MAX_VERSIONED_FILES:
+        if len(found := all_files(path, MAX_VERSIONED_FILES)) > MAX_VERSIONED_FILES:
             return None
-        tree = data_files(path)
+        tree = only_data(found) if path.is_dir() else data_files(path)
         if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
             return None
         return tree_version(tree)

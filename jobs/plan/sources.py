@@ -49,7 +49,10 @@ class SourceFinder:
         if job.code and root is None:
             return Sources(None, None, environment)
         # A script's code is a whole project, whose data would otherwise be sent twice.
-        data = [Path(each.path) for each in job.data_inputs.values() if launches_a_script(job)]
+        paths = (
+            _existing(each.path) for each in job.data_inputs.values() if launches_a_script(job)
+        )
+        data = [path for path in paths if path and not any(path.glob("*.py"))]  # no package
         code = self._code(root, where("code"), frozenset(data)) if root else {}
         for path in filter(None, map(_existing, job.additional_includes)):
             code = code | self._included(path, code, where("additional_includes"))

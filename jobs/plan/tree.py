@@ -40,9 +40,13 @@ def data_files(root: Path) -> Tree:
     """What counts of a data input. Ignore files are for code, and often ignore all data."""
     if not root.is_dir():
         return {root.name: root} if root.is_file() else {}
+    return only_data(all_files(root))
+
+
+def only_data(tree: Tree) -> Tree:
     return {
         name: file
-        for name, file in all_files(root).items()
+        for name, file in tree.items()
         if file.is_file() and not any(map(is_never_data, name.split("/")))
     }
 

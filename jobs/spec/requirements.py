@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 from jobs.findings import Findings
 from jobs.spec.text import decode
 
@@ -16,6 +18,7 @@ _IN_THE_SNAPSHOT = re.compile(
 )
 _LOCAL_REFERENCE = re.compile(
     r"-[rc]|--(requirement|constraint)\b|(-e\s*|--editable[ =])?[./]|.*file:"
+    r"|(?!.*://)(-[ef]|--(editable|find-links)\b|.*\.(whl|zip|tar\.gz)$)"
 )
 _LOGIN = re.compile(r"://(?!git@)[^/\s]+@")
 
@@ -27,19 +30,34 @@ def read_requirements(file: Path, findings: Findings) -> str:
 
 
 def check_requirements(lines: Iterable[Line], findings: Findings) -> str:
-    """Returns them as the text of a file, without comments. It is empty if none is left."""
+    """The text of a file with those that can be installed. It is empty if none is left."""
     kept = []
     for where, line in lines:
         if not line or _IN_THE_SNAPSHOT.fullmatch(line):
             continue
-        if _LOGIN.search(line):
-            findings.refuse(where, "This URL's login would be in the image. Remove it.")
-        elif _LOCAL_REFERENCE.match(line):
-            findings.refuse(
-                where, "The image's build can't see other files. List the packages here."
-            )
-        kept.append(f"{line}\n")
+        if problem := _problem(line):
+            findings.object_to(where, f"{problem}, or name another list with --requirements.")
+        else:
+            kept.append(f"{line}\n")
     return "".join(kept)
+
+
+def as_requirement(line: str) -> Requirement | None:
+    """None for one of pip's options, a bare URL, and what pip can't read."""
+    try:
+        return Requirement(line.partition(" --")[0])
+    except InvalidRequirement:
+        return None
+
+
+def _problem(line: str) -> str | None:
+    if _LOGIN.search(line):
+        return "This URL's login would be in the image. Remove it"
+    if _LOCAL_REFERENCE.match(line):
+        return "The image's build can't see this machine's files. Name a package"
+    if not (line.startswith("-") or "://" in line or as_requirement(line)):
+        return "pip can't read this. Write NAME==VERSION"
+    return None
 
 
 def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> Iterator[Line]:
@@ -53,9 +71,14 @@ def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> It
     if not file.is_file() or file.stat().st_size > _MAX_BYTES:
         findings.refuse(named_at, f"{file} is no file of up to 256 KiB. Check the path.")
         return
-    for number, raw in enumerate(decode(file.read_bytes(), errors="replace").split("\n"), start=1):
-        where, line = f"{file}:{number}", re.sub(r"(^|\s)#.*", "", raw).strip()
-        if included := _INCLUDE.fullmatch(line):
+    where = held = ""  # of a line that a backslash continues
+    lines = [*decode(file.read_bytes(), errors="replace").split("\n"), ""]
+    for number, raw in enumerate(lines, start=1):
+        where = where if held else f"{file}:{number}"
+        line, held = held + re.sub(r"(^|\s)#.*", "", raw).strip(), ""
+        if line.endswith("\\"):
+            held = f"{line[:-1].rstrip()} "
+        elif included := _INCLUDE.fullmatch(line):
             yield from _lines(file.parent / included[1], where, seen, findings)
         else:
-            yield where, line
+            yield where, line.rstrip()

@@ -1,21 +1,22 @@
 """A Python script and its flags, as the job file that one would have written for them."""
 
+import os
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import IMAGE_FOLDER
 from jobs.spec.document import Document, Place
 from jobs.spec.job import Job, experiment_named_after, is_remote
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
-from jobs.spec.requirements import read_requirements
 from jobs.spec.script_arguments import ScriptArguments
 
 _LAUNCHER = "python -m amlstack_runtime.launch"
 _MARKS_OF_A_PROJECT = (".git", ".amlignore", "pyproject.toml", "requirements.txt", "setup.py")
-_NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
+_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
+_RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")
 _ASSET = re.compile(r"[\w-]{2,}(:[\w.-]+|@latest)")
 
 
@@ -34,55 +35,81 @@ def launches_a_script(job: Job) -> bool:
     return _LAUNCHER in job.command
 
 
-def script_file(request: Request) -> Path:
-    """A link keeps its own name and place."""
-    given = Path(request.job)
-    return given.parent.resolve() / given.name
+class Script(NamedTuple):
+    file: Path
+    code: Path  # the folder that is sent with it, or the file alone
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        given = Path(request.job)
+        if not given.is_file():
+            neighbours = [str(path) for path in given.parent.glob("*.py")]
+            remedy = suggest(request.job, neighbours, "Check the path.")
+            raise refusal(request.job, f"There is no such script. {remedy}")
+        chosen = _overrides(request).get("code")
+        root = Path(chosen or ".").resolve()
+        # Python follows a link to find the script's neighbours, unless it leaves the project.
+        spellings = (given.resolve(), Path(os.path.normpath(given.absolute())))
+        inside = next((each for each in spellings if each.is_relative_to(root)), None)
+        if chosen is not None and not (inside and root.is_dir()):
+            raise refusal("--set code", f"Give a folder that has {given.name} in or below it.")
+        if inside and (chosen is not None or _is_project(root)):
+            return cls(inside, root)
+        file = given.resolve()
+        return cls(file, file if _is_personal(file.parent) else file.parent)
+
+    @property
+    def folder(self) -> Path:
+        return self.code if self.code.is_dir() else self.code.parent
+
+    @property
+    def command(self) -> str:
+        """What follows `python`. A relative import works only in a module."""
+        name = self.file.relative_to(self.folder)
+        if len(name.parts) > 1 and _RELATIVE_IMPORT.search(self.file.read_bytes()):
+            return f"-m {shlex.quote('.'.join(name.with_suffix('').parts))}"
+        return shlex.quote(f"./{name.as_posix()}" if str(name)[0] == "-" else name.as_posix())
 
 
-def load_script(
-    request: Request, findings: Findings
-) -> tuple[LoadedJob | LoadedPipeline, str | None]:
-    """Also the requirements to layer on the image."""
-    script = script_file(request)
-    if not script.is_file():
-        neighbours = [str(path) for path in Path(request.job).parent.glob("*.py")]
-        remedy = suggest(request.job, neighbours, "Check the path.")
-        raise refusal(request.job, f"There is no such script. {remedy}")
-    overrides = dict(pair.partition("=")[::2] for pair in request.overrides)
-    code = _code_folder(script, overrides.get("code"))
-    data: dict[str, Any] = {"experiment_name": experiment_named_after(code), "code": str(code)}
+def load_script(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:
+    script = Script.of(request)
+    data: dict[str, Any] = {"experiment_name": experiment_named_after(script.folder)}
     document = Document(data, {(): Place(request.job, Path.cwd())})
-    name = script.relative_to(code).as_posix()
-    words = [shlex.quote(f"./{name}" if name.startswith("-") else name)]
-    words += _declare(document, request)
-    data["command"] = " ".join([_LAUNCHER, "--nodes ${{inputs.num_machines}}", *words])
+    words = [_LAUNCHER, "--nodes ${{inputs.num_machines}}", script.command]
+    data["command"] = " ".join([*words, *_declare(document, request)])
+    data["code"] = str(script.code)
     data |= {"distribution": {"type": "pytorch"}, "resources": {"instance_count": "1"}}
-    if "environment.image" not in overrides:
+    if "environment.image" not in _overrides(request):
         data["environment"] = {"build": {"path": str(IMAGE_FOLDER)}}
-    loaded = load_document(document, request, findings)
+    return load_document(document, request, findings)
 
-    # A registered environment and a conda file bring their own packages.
-    has_its_own = isinstance(document.get("environment"), str) or document.get(
-        "environment", "conda_file"
+
+def requirements_file(request: Request, document: Document) -> Path | None:
+    """None where the environment brings its own packages: a registered one, or a conda file."""
+    if isinstance(document.get("environment"), str) or document.get("environment", "conda_file"):
+        return None
+    script = Script.of(request)
+    files = (folder / "requirements.txt" for folder in (script.file.parent, script.folder))
+    return next(filter(Path.is_file, files), None)
+
+
+def _overrides(request: Request) -> dict[str, str]:
+    return dict(pair.partition("=")[::2] for pair in request.overrides)
+
+
+def _is_project(folder: Path) -> bool:
+    """Then all of it is sent, so that relative paths mean the same on a node."""
+    return not _is_personal(folder) and any((folder / n).exists() for n in _MARKS_OF_A_PROJECT)
+
+
+def _is_personal(folder: Path) -> bool:
+    """Never to be uploaded whole, even if it is a repository of settings."""
+    home = Path.home().resolve()
+    return folder in (
+        home,
+        *home.parents,
+        *(home / n for n in ("Desktop", "Documents", "Downloads")),
     )
-    files = (folder / "requirements.txt" for folder in (script.parent, code))
-    file = None if request.requirements or has_its_own else next(filter(Path.is_file, files), None)
-    return loaded, read_requirements(file, findings) if file else None
-
-
-def _code_folder(script: Path, given: str | None) -> Path:
-    """The current folder if it is the script's project, so that relative paths mean the same."""
-    if given is not None:
-        if not (code := Path(given).resolve()).is_dir() or not script.is_relative_to(code):
-            raise refusal("--set code", f"Give a folder that has {script.name} in or below it.")
-        return code
-    here = Path.cwd().resolve()
-    is_project = any((here / name).exists() for name in _MARKS_OF_A_PROJECT)
-    # A home folder may be a repository of settings, and must never be uploaded for that.
-    if is_project and here != Path.home().resolve() and script.is_relative_to(here):
-        return here
-    return script.parent
 
 
 def _declare(document: Document, request: Request) -> list[str]:
@@ -92,7 +119,7 @@ def _declare(document: Document, request: Request) -> list[str]:
     named = [("inputs", "--data", name, {"path": path}) for name, path in map(_data, request.data)]
     named += [("outputs", "--output", name, {}) for name in request.outputs]
     for section, flag, name, value in named:
-        key = name.replace("-", "_")
+        key = re.sub("[.-]", "_", name)
         if not re.fullmatch(_NAME, name):
             raise refusal(flag, f"'{name}' is no name. Give just a name, as in {flag} checkpoints.")
         if any(key in document.names(each) for each in ("inputs", "outputs")):
@@ -109,5 +136,8 @@ def _declare(document: Document, request: Request) -> list[str]:
 def _data(text: str) -> tuple[str, str]:
     match = re.fullmatch(rf"({_NAME})=(.*)", text, re.DOTALL)
     name, path = match.groups() if match else ("data", text)
+    if re.fullmatch(r"[\w-]{1,255}", path) and not Path(path).exists():
+        remedy = suggest(path, map(str, Path().iterdir()), f"For an asset, write {path}@latest.")
+        raise refusal(f"--data {name}", f"There is no file or folder {path}. {remedy}")
     is_asset = _ASSET.fullmatch(path) and not is_remote(path) and not Path(path).exists()
     return name, f"azureml:{path}" if is_asset else path

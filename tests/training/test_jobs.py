@@ -78,6 +78,7 @@ def test_training_and_the_runtime_run_on_python_3_10(local, python_310):
     assert_one_world(run, ranks)
 
 
+@pytest.mark.slow
 def test_the_quickstart_learns_and_an_eviction_changes_no_bit(local):
     result = local.cli("submit", "--json")
     run = json.loads(result.stdout)

@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from tests.images import write_images
 from tests.project import read
 
 
+@pytest.mark.slow
 def test_the_built_in_pipeline_is_reused_until_the_learning_rate_changes(local):
     """Field report 15."""
     write_images(local.folder / "photos", 90)

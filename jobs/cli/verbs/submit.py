@@ -47,6 +47,7 @@ def _to_keep(plan: Plan, draft: Draft) -> Plan:
     return plan.with_job(
         code=draft.job.code,
         tags=draft.job.tags,
+        resources=plan.job.resources.replace(shm_size=draft.document.get("resources", "shm_size")),
         command=draft.document.get("command"),
         environment_variables=draft.document.get("environment_variables") or {},
     )

@@ -29,4 +29,9 @@ def test_each_gpu_gets_a_process_and_another_torch_is_refused(azure):
     assert job["distribution"]["processCountPerInstance"] == 4
     azure.project.write("requirements.txt", "Torch==2.3.1 \\\n  --hash=sha256:00")
     refused = azure.cli("submit", "train.py", status=2).stderr
-    assert "ask for Torch==2.3.1, and the image has torch 2." in refused
+    assert "ask for Torch==2.3.1, and the image has 2." in refused
+    azure.project.write("requirements.txt", "torchvision<0.20")
+    kept = azure.cli("submit", "train.py", "--dry-run", "--force").stdout
+    assert "shm_size" not in kept
+    azure.project.write("job.yml", kept)
+    assert "ask for torchvision<0.20" in azure.cli("submit", "job.yml", status=2).stderr

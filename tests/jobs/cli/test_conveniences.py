@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from jobs.cli.arguments import build_parser, parse_arguments
+from jobs.cli.arguments import parse_arguments
+from jobs.cli.flags import build_parser
 from tests.images import write_images
 from tests.project import REPOSITORY
 

@@ -22,10 +22,14 @@ def test_the_project_has_a_name_of_its_own_and_valid_stacks(project):
 def test_no_file_is_replaced(project):
     project.write("README.md", "mine")
     project.write("job.yml", "mine")
-    assert "job.yml: error: It exists" in project.cli("init", ".", status=2).stderr
-    assert sorted(path.name for path in project.folder.iterdir()) == ["README.md", "job.yml"]
+    project.write("docker", "mine")
+    refused = project.cli("init", ".", "--github", status=2).stderr
+    assert "job.yml: error: It exists" in refused
+    assert "docker: error: This must be a folder" in refused
+    assert len(list(project.folder.iterdir())) == 3
 
-    (project.folder / "job.yml").unlink()
+    for name in ("docker", "job.yml"):
+        (project.folder / name).unlink()
     project.cli("init", ".")
     project.write("job.yml", "edited")
     assert project.json("init", ".", "--github")["files"][0] == ".github/workflows/amlstack.yml"

@@ -1,11 +1,12 @@
 import math
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.backend import Report
-from jobs.cli.curves import curve, print_curves
+from jobs.backend import Report, finite_metrics
+from jobs.cli.curves import curve, drawable, print_curves
 
 LOGGING = """
     import sys, mlflow
@@ -57,11 +58,19 @@ def test_pipelines_are_compared_step_by_step(local):
     ],
 )
 def test_a_curve_has_each_step_once_or_else_each_report(reports, points):
-    assert curve([Report(*report) for report in reports]) == points
+    assert drawable(curve([Report(*report) for report in reports])) == points
+
+
+def test_divergence_shows(capsys):
+    print_curves({"loss": [(0, 0.99991), (1, 0.99994), (2, math.nan)]})
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert lines[1] == ["loss", "(1", "not", "finite)"]
+    assert (lines[2][0], lines[-2][0], lines[-1]) == ("0.99994", "0.99991", ["step", "0", "2"])
+    assert finite_metrics({"loss": sys.float_info.max}) == {"loss": None}
 
 
 @given(st.lists(st.tuples(st.integers(-(2**63), 2**63), st.integers(), st.floats()), max_size=200))
 def test_whatever_was_logged_can_be_drawn(capsys, reports):
-    if len(points := curve([Report(*report) for report in reports])) > 1:
+    if len(drawable(points := curve([Report(*report) for report in reports]))) > 1:
         print_curves({"[red]x": points})
-        assert capsys.readouterr().out.split("\n")[1].split() == ["[red]x"]
+        assert capsys.readouterr().out.split("\n")[1].split()[0] == "[red]x"

@@ -151,6 +151,7 @@ def test_the_decorator_changes_nothing_under_kedro_run(project):
     assert json.loads((project.folder / "sums/data/report.json").read_text())["sum"] == 30
 
 
+@pytest.mark.slow
 def test_the_example_beats_a_line_on_two_nodes(local, conformance_dir):
     shutil.copytree(REPOSITORY / "examples/kedro", "example")
     run = local.json("submit", "example", "--params", f"tables={conformance_dir / 'spaceflights'}")

@@ -13,6 +13,10 @@ def script(project):
     project.write("train.py", DDP)
 
 
+def problems(project, job="train.py", **flags):
+    return [each for each in project.findings(job=job, **flags) if ": note: " not in each]
+
+
 def layer(plan):
     file = Path(plan.job.environment.build.path, "amlstack-requirements.txt")
     return file.read_text() if file.exists() else None
@@ -39,7 +43,7 @@ def test_values_become_inputs_and_data_and_outputs_become_flags(project):
 
 @pytest.mark.parametrize(("gpus", "given", "count"), [(4, [], 4), (0, [], 1), (4, ["2"], 2)])
 def test_there_is_a_process_for_each_gpu(project, gpus, given, count):
-    hardware = SimpleNamespace(clusters=(), gpus_per_node=lambda job: gpus)
+    hardware = SimpleNamespace(clusters=(), builds_images=True, gpus_per_node=lambda job: gpus)
     pairs = [f"distribution.process_count_per_instance={n}" for n in given]
     job = project.plan(*pairs, job="train.py", nodes=3, hardware=hardware).job
     assert (job.nodes, job.inputs["num_machines"], job.processes_per_node) == (3, "3", count)
@@ -57,6 +61,45 @@ def test_the_code_is_the_current_folder_only_where_that_is_a_project(project, mo
     assert own() == ["setup.py", "tools/run.py", "train.py"]
     monkeypatch.setenv("HOME", str(project.folder))
     assert own() == ["run.py"]
+    assert [n for n in project.snapshot(job="train.py") if "runtime/" not in n] == ["train.py"]
+
+
+def test_links_packages_and_data_with_code_in_it_work_as_under_python(project):
+    def command(job):
+        return project.plan(job=job).job.command.partition("num_machines}} ")[2]
+
+    project.write("setup.py")
+    project.write("src/mine/fit.py", "from . import other")
+    project.write("../elsewhere/run.py")
+    (project.folder / "short.py").symlink_to("train.py")
+    (project.folder / "linked").symlink_to("../elsewhere")
+    assert [*map(command, ["short.py", "linked/run.py", "src/mine/fit.py"])] == [
+        "train.py",
+        "linked/run.py",
+        "-m src.mine.fit",
+    ]
+    project.write("data/loader.py")
+    assert "data/loader.py" in project.snapshot(job="train.py", data=["data"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a @ file:///b",
+        "-e /b",
+        "-c b.txt",
+        "-f wheels",
+        "b/a.whl",
+        "a=1=py39",
+        "-i https://t@h.invalid",
+    ],
+)
+def test_a_line_that_no_image_can_install_stops_only_a_job_that_needs_one(project, line):
+    project.write("requirements.txt", f"amlstack==1 \\\n  --hash=a\n{line}\nb==2 \\\n --hash=c")
+    (refused,) = problems(project)
+    assert "requirements.txt:3: error" in refused
+    on_host = SimpleNamespace(clusters=(), builds_images=False, gpus_per_node=lambda job: 0)
+    assert layer(project.plan(job="train.py", hardware=on_host)) == "b==2 --hash=c\n"
 
 
 def test_requirements_beside_it_are_layered_without_the_project_itself(project):
@@ -77,7 +120,9 @@ def test_requirements_beside_it_are_layered_without_the_project_itself(project):
     ("flags", "said"),
     [
         ({"job": "trian.py"}, "error: There is no such script. Did you mean 'train.py'?"),
-        ({"data": ["d=nowhere"]}, "--data d: error: inputs.d.path names"),
+        ({"data": ["d=./nowhere"]}, "--data d: error: inputs.d.path names"),
+        ({"data": ["d=nowhere"]}, "For an asset, write nowhere@latest"),
+        ({"arguments": ["--own", "ignored/../train.py"]}, "There it is train.py"),
         ({"data": ["d="]}, "--data d: error: inputs.d.path is empty"),
         ({"data": ["d=ignored"], "outputs": ["d"]}, "--output: error: The name 'd' is taken"),
         ({"outputs": ["d=out"]}, "--output: error: 'd=out' is no name"),
@@ -92,15 +137,15 @@ def test_requirements_beside_it_are_layered_without_the_project_itself(project):
 def test_a_mistake_is_named(project, flags, said):
     project.write(".amlignore", "ignored/")
     project.write("ignored/a.py")
-    (finding,) = project.findings(**{"job": "train.py"} | flags)
+    (finding,) = problems(project, **flags)
     assert said in finding
 
 
 def test_a_script_that_joins_no_group_is_warned_of_only_on_several_processes(project):
-    assert project.findings(job="train.py", nodes=2, arguments=["train.py", "."]) == []
+    assert problems(project, nodes=2, arguments=["train.py", "."]) == []
     project.write("train.py", "import torch")
-    assert project.findings(job="train.py") == []
-    assert "2 independent copies" in project.findings(job="train.py", nodes=2)[0]
+    assert problems(project) == []
+    assert "2 independent copies" in problems(project, nodes=2)[0]
 
 
 def test_only_what_follows_two_dashes_is_the_script_s(capsys):
