@@ -1,5 +1,6 @@
 """Train an image classifier. Every process runs this script; copy it to make your own."""
 
+import atexit
 import dataclasses
 import gc
 import logging
@@ -114,7 +115,8 @@ def train(options: Options) -> ClassifierTrainer:
 
 
 if __name__ == "__main__":
-    gc.freeze()  # or each full collection, and the exit, would walk all that torch has imported
+    gc.freeze()  # or each full collection would walk all that torch has imported
+    atexit.register(gc.unfreeze)  # or Triton's bindings would end the log with a list of leaks
     for logger in (log, logging.getLogger("amlstack_runtime")):
         logger.addHandler(logging.StreamHandler(sys.stdout))
         logger.setLevel(logging.INFO)

@@ -90,6 +90,7 @@ class _Log:
         self._prefix = f"[{terminal.as_line(label)}] " if label else ""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._offset, self._attempt, self._held, self._is_done = 0, 1, "", False
+        self._is_mid_line = False
 
     def catch_up(self, run: Run, *, last: bool) -> bool:
         if self._is_done:
@@ -124,5 +125,9 @@ class _Log:
             if self._held and (last or len(self._held) > _LONGEST_LINE):
                 lines, self._held = [*lines, self._held], ""
             text = "".join(f"{self._prefix}{line}\n" for line in lines)
-        self._out.write(terminal.as_text(text))
+        if text := terminal.as_text(text):
+            self._is_mid_line = not text.endswith("\n")
+        if last and self._is_mid_line:  # as after a progress bar, and our own words come next
+            text, self._is_mid_line = f"{text}\n", False
+        self._out.write(text)
         self._out.flush()

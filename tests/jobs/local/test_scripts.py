@@ -19,6 +19,7 @@ def last_json(run, rank):
     [
         ("plain_ddp.py", ["--data", "rows=my rows", "--output", "save-dir", "--", "--lr", "0.01"]),
         ("with_lightning.py", []),
+        pytest.param("with_fabric.py", [], marks=pytest.mark.slow),
         ("with_accelerate.py", []),
     ],
 )
@@ -85,6 +86,20 @@ def test_what_a_script_writes_beside_itself_is_kept_and_warned_of(local):
     assert read(run, "outputs/a") == "1"
     (warning,) = run["warnings"]
     assert warning.startswith("The script wrote model.pt outside outputs/")
+
+
+def test_our_words_start_a_line_after_a_progress_bar(local):
+    script = """
+        import pathlib, sys, time
+        print("\\r50%", end="", flush=True)
+        if not (seen := pathlib.Path(sys.argv[2], "seen")).exists():
+            seen.touch()
+            time.sleep(600)
+        """
+    local.write("run.py", script)
+    shown = local.cli("submit", "run.py", "--output", "state", "--preempt-after", 4).stderr
+    assert "50%\nThe job was evicted" in shown
+    assert shown.endswith("50%\n")
 
 
 def test_a_flag_that_the_script_lacks_is_explained(local):
