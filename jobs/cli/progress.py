@@ -44,9 +44,9 @@ class TerminalProgress(Progress):
 
     @contextlib.contextmanager
     def transfer(self, label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
-        from rich import console, progress
+        from rich import console, filesize, progress
 
-        self.say(f"{label} ({total_bytes / 1e6:.1f} MB)" if total_bytes else label)
+        self.say(f"{label} ({filesize.decimal(total_bytes)})" if total_bytes else label)
         columns = (progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn())
         bar = progress.Progress(
             *columns,

@@ -60,7 +60,9 @@ class SourceFinder:
             return Sources(code, root, environment)
         users = [name for name, file in code.items() if self._mentions_runtime(file)]
         if users or RUNTIME in job.command:
-            return Sources(code | self._runtime, root, environment, any("/" in n for n in users))
+            # A script's launcher sets the path itself.
+            is_below = any("/" in name for name in users) and not launches_a_script(job)
+            return Sources(code | self._runtime, root, environment, is_below)
         return Sources(code if root or code else None, root, environment)
 
     def _files(self, root: Path, where: str, without: frozenset[Path] = frozenset()) -> Tree:

@@ -1,5 +1,6 @@
 import argparse
 import itertools
+import shutil
 from collections.abc import Iterator
 
 from rich.table import Table
@@ -11,7 +12,8 @@ from jobs.cli.stacks import open_backend
 from jobs.cli.terminal import ExitStatus
 from jobs.comparison import Comparison, Files, Side, compare, metrics_of
 
-_MOST_FILES, _LONGEST_VALUE = 30, 60
+_MOST_FILES, _SHORTEST_CUT, _LONGEST_VALUE = 30, 20, 60
+_GAPS_AND_DOTS = 28  # also the column of differences
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
@@ -51,8 +53,11 @@ def _differences(found: Comparison) -> Iterator[tuple[str, ...]]:
         yield f"data {key}", *shown
     if not found.data and found.jobs[0].versions.data:
         yield "data", "the same"
+    columns = shutil.get_terminal_size(fallback=(10_000, 1)).columns
+    room = (columns - max(map(len, found.settings), default=0) - _GAPS_AND_DOTS) // 2
+    longest = max(_SHORTEST_CUT, min(room, _LONGEST_VALUE))
     for key, values in found.settings.items():
-        yield key, *_around_the_difference([value or "-" for value in values])
+        yield key, *_around_the_difference([value or "-" for value in values], longest)
 
 
 def _files(label: str, files: Files) -> Iterator[tuple[str, ...]]:
@@ -67,13 +72,13 @@ def _files(label: str, files: Files) -> Iterator[tuple[str, ...]]:
         yield (f"  and {len(changes) - _MOST_FILES} more, which --json lists",)
 
 
-def _around_the_difference(values: list[str]) -> list[str]:
+def _around_the_difference(values: list[str], longest: int) -> list[str]:
     """Two commands may agree for hundreds of characters."""
-    if max(map(len, values)) <= _LONGEST_VALUE:
+    if max(map(len, values)) <= longest:
         return values
     alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*values, strict=False))
-    start = max(0, len(list(alike)) - _LONGEST_VALUE // 4)
-    end = start + _LONGEST_VALUE
+    start = max(0, len(list(alike)) - longest // 4)
+    end = start + longest
     return ["..." * bool(start) + each[start:end] + "..." * (len(each) > end) for each in values]
 
 

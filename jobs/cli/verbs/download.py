@@ -30,6 +30,8 @@ def run(args: argparse.Namespace) -> ExitStatus:
     target.absolute().parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".download-", dir=target.absolute().parent) as scratch:
         _fetch(backend, run, whole := Path(scratch, "job"), named_outputs=True)
+        if not args.download_path:  # in the project by chance, and so no part of its next job
+            (whole / ".amlignore").write_text("*\n")
         target.mkdir(exist_ok=True)
         for entry in whole.iterdir():
             shutil.move(entry, target)

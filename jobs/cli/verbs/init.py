@@ -16,5 +16,6 @@ def run(args: argparse.Namespace) -> ExitStatus:
         return ExitStatus.OK
     for name in written:
         terminal.print_result(terminal.as_line(str(args.folder / name)))
-    terminal.say(f"\nTry it: cd {shlex.quote(str(args.folder))} && amlstack submit job.yml")
+    go_there = "" if args.folder.samefile(".") else f"cd {shlex.quote(str(args.folder))} && "
+    terminal.say(f"\nTry it: {go_there}amlstack submit job.yml")
     return ExitStatus.OK

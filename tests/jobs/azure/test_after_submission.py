@@ -42,6 +42,7 @@ def test_report_9_a_job_is_followed_and_downloaded_in_the_local_layout(azure, tm
 
     folder = Path(azure.json("download", run["name"])["dir"])
     assert sorted(str(f.relative_to(folder)) for f in folder.rglob("*") if f.is_file()) == [
+        ".amlignore",
         *("job.json", "named-outputs/model/b", "outputs/a"),
         *("user_logs/std_log_process_0.txt", "user_logs/std_log_process_1.txt"),
     ]
@@ -112,7 +113,7 @@ def test_following_says_why_it_waits_reads_only_new_bytes_and_outlasts_an_outage
 
     azure.service.answer = one_step_a_poll
     result = azure.cli("logs", job["name"], "--follow")
-    assert result.stdout == text.decode() + "again"
+    assert result.stdout == text.decode() + "again\n"
     assert [line.partition(",")[0] for line in result.stderr.splitlines()] == [
         "Preparing: Azure is building the image",
         "Queued: It waits for nodes.",

@@ -43,6 +43,19 @@ def test_show_draws_curves_and_compare_says_what_differs(local):
     assert (same["code"]["changes"], same["data"], same["settings"]) == ({}, {}, {})
 
 
+def test_compare_fits_the_terminal_and_a_download_is_no_change_of_code(local, monkeypatch):
+    local.write("run.py")
+    local.cli("submit", "run.py", "--set", "name=a", "--", "--text", "x" * 200 + "one")
+    local.cli("download", "a")
+    local.cli("submit", "run.py", "--set", "name=b", "--", "--text", "x" * 200 + "two" + "y" * 99)
+    monkeypatch.setenv("COLUMNS", "90")
+    lines = local.cli("compare", "a", "b").stdout.splitlines()
+    assert max(map(len, lines)) <= 90
+    assert ["code", "the", "same"] in map(str.split, lines)
+    assert "xone" in lines[-1]
+    assert "xtwo" in lines[-1]
+
+
 def test_pipelines_are_compared_step_by_step(local):
     step = "{command: 'echo ${{inputs.n}}', inputs: {n: 1}, environment: {image: python}}"
     local.write("job.yml", f"jobs: {{a: {step}}}")

@@ -61,7 +61,7 @@ def test_arguments_arrive_as_typed_here_and_from_the_file_that_is_kept(local):
     local.write("pyproject.toml")
     local.write("src/mine/__init__.py", "EDIT = 1")
     script = """
-        import json, os, sys, mine
+        import json, os, sys, amlstack_runtime, mine
         sizes = [os.environ[name] for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE")]
         print(json.dumps([sys.argv[1:], mine.EDIT, sizes, "torch" in sys.modules]))
         """
