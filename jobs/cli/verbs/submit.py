@@ -25,8 +25,8 @@ def run(args: argparse.Namespace) -> ExitStatus:
     backend = open_backend(args)
     request = request_of(args, args.job or args.file or backend.default_job)
     findings = Findings(force=args.force)
-    draft = draft_plan(request, findings, backend)
-    draft = backend.prepare(draft, findings, dry_run=args.dry_run)
+    asked = draft_plan(request, findings, backend)
+    draft = backend.prepare(asked, findings, dry_run=args.dry_run)
     findings.raise_if_refused()
     terminal.report(findings)
 
@@ -35,21 +35,27 @@ def run(args: argparse.Namespace) -> ExitStatus:
         return start(backend, plan, args)
     if args.json:
         _print_as_json(plan, backend.stack)
-    elif is_script(request) and isinstance(plan, Plan) and isinstance(draft, Draft):
-        _print_file(_TO_KEEP + dump_yaml(_to_keep(plan, draft).to_data()))
+    elif is_script(request) and isinstance(plan, Plan) and isinstance(asked, Draft):
+        _print_file(_TO_KEEP + dump_yaml(_to_keep(plan, asked).to_data()))
     else:
         _print_file(dump_yaml(plan.to_data()))
     return ExitStatus.OK
 
 
-def _to_keep(plan: Plan, draft: Draft) -> Plan:
-    """With the script's own folder, as the snapshot would run today's code after any edit."""
+def _to_keep(plan: Plan, asked: Draft) -> Plan:
+    """Without what holds only for today's code and this cluster, which each run works out anew."""
+    job, given = asked.job, asked.document.get
+    distribution = job.distribution
+    if distribution and not given("distribution", "process_count_per_instance"):
+        distribution = distribution.replace(process_count_per_instance=None)
     return plan.with_job(
-        code=draft.job.code,
-        tags=draft.job.tags,
-        resources=plan.job.resources.replace(shm_size=draft.document.get("resources", "shm_size")),
-        command=draft.document.get("command"),
-        environment_variables=draft.document.get("environment_variables") or {},
+        code=job.code,
+        tags=job.tags,
+        compute=job.compute,
+        distribution=distribution,
+        resources=job.resources,
+        command=given("command"),
+        environment_variables=given("environment_variables") or {},
     )
 
 

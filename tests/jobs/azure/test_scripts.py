@@ -23,6 +23,16 @@ def test_a_plain_script_runs_on_a_cluster_without_amlstack(azure, python_310, tm
     assert (azure.project.folder / "got/named-outputs/save_dir/1.pt").exists()
 
 
+def test_the_file_that_is_kept_suits_another_cluster(azure):
+    azure.project.write("train.py", "init_process_group()")
+    kept = azure.cli("submit", "train.py", "--compute", "nv24", "--dry-run").stdout
+    assert "\ncompute: azureml:nv24\n" in kept
+    assert "shm_size" not in kept
+    azure.project.write("job.yml", kept)
+    jobs = (azure.submit(*flags)["properties"] for flags in ([], ["--compute", "t4"]))
+    assert [job["distribution"]["processCountPerInstance"] for job in jobs] == [4, 1]
+
+
 def test_each_gpu_gets_a_process_and_another_torch_is_refused(azure):
     azure.project.write("train.py", "init_process_group()")
     job = azure.submit("--nodes", "2", "--compute", "nv24", job="train.py")["properties"]
@@ -32,6 +42,5 @@ def test_each_gpu_gets_a_process_and_another_torch_is_refused(azure):
     assert "ask for Torch==2.3.1, and the image has 2." in refused
     azure.project.write("requirements.txt", "torchvision<0.20")
     kept = azure.cli("submit", "train.py", "--dry-run", "--force").stdout
-    assert "shm_size" not in kept
     azure.project.write("job.yml", kept)
     assert "ask for torchvision<0.20" in azure.cli("submit", "job.yml", status=2).stderr
