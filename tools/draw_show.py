@@ -21,6 +21,9 @@ def main(name: str) -> None:
     console = Console(file=io.StringIO(), record=True, width=COLUMNS)
     console.print(Text.from_ansi(f"$ amlstack show {name}\n{shown.rstrip()}"))
     picture = console.export_svg(title="", unique_id="show")
+    # Where Braille comes from another font than spaces, only its own blank is as wide as it.
+    dotted = r">[^<]*[\u2801-\u28ff][^<]*<"
+    picture = re.sub(dotted, lambda row: row[0].replace("&#160;", "\u2800"), picture)
     # The viewer's own fonts will do, and GitHub would fetch none.
     PICTURE.write_text(re.sub(r"(?s)\s*@font-face \{.*?\}|\s*<!--.*?-->", "", picture))
 
