@@ -46,7 +46,7 @@ def local_commands(page):
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", filter(local_commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(local_commands, PAGES)], ids=lambda page: page.name)
 def test_a_page_s_commands_work(installed, local, page, conformance_dir):
     installed.run("amlstack init .")
     for name in ("train.py", "src/train.py"):

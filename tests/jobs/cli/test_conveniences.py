@@ -26,7 +26,7 @@ def all_parsers(parser):
                 yield from all_parsers(below)
 
 
-@pytest.mark.parametrize("parser", all_parsers(build_parser()), ids=lambda parser: parser.prog)
+@pytest.mark.parametrize("parser", [*all_parsers(build_parser())], ids=lambda parser: parser.prog)
 def test_each_help_has_an_example_that_parses(parser):
     example = parser.format_help().split("\nexample")[1].splitlines()[1]
     assert example.startswith(f"  {parser.prog} ")
