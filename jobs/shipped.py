@@ -10,3 +10,7 @@ STARTER_FOLDER = PACKAGES_FOLDER / "amlstack" / "starter"
 _IN_A_WHEEL = PACKAGES_FOLDER / "amlstack" / "project"
 PROJECT_FOLDER = _IN_A_WHEEL if _IN_A_WHEEL.is_dir() else PACKAGES_FOLDER
 IMAGE_FOLDER = PROJECT_FOLDER / "docker"
+
+
+def builtin_names() -> list[str]:
+    return sorted(file.stem for file in BUILTIN_FOLDER.glob("*.yml"))

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from jobs import settings
-from jobs.shipped import BUILTIN_FOLDER
+from jobs.shipped import builtin_names
 
 
 def job_names(**_: object) -> list[str]:
+    # Not by the local store, which is slow to import and doesn't load on Windows.
     return [record.parent.name for record in settings.home().glob("jobs/*/job.json")]
 
 
@@ -16,7 +17,7 @@ def stack_names(**_: object) -> list[str]:
 
 def jobs_to_submit(prefix: str, **_: object) -> list[str]:
     folder = prefix[: prefix.rfind("/") + 1]
-    found = [file.stem for file in BUILTIN_FOLDER.glob("*.yml")]
+    found = builtin_names()
     for entry in Path(folder).expanduser().glob("[!.]*"):
         if entry.is_dir() or entry.suffix in (".py", ".yaml", ".yml"):
             found.append(f"{folder}{entry.name}{'/' * entry.is_dir()}")

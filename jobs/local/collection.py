@@ -29,7 +29,7 @@ def collect(folder: JobFolder) -> list[str]:
     for root in [*folder.path.glob(f"{NAMED_OUTPUTS}/*"), *(source for source, _, _ in moves)]:
         _settle_links(root, working)
     clashes = [aside for move in moves for aside in _merge(*move)]
-    warnings = _keep_strays(folder) if launches_a_script(job) else []
+    warnings = _keep_strays(folder, Path(str(job.code))) if launches_a_script(job) else []
     shutil.rmtree(working, ignore_errors=True)
     if not clashes:
         return warnings
@@ -46,12 +46,12 @@ def _nodes(folder: JobFolder) -> list[Path]:
     return sorted(folder.path.glob("nodes/*"), key=lambda path: int(path.name))
 
 
-def _keep_strays(folder: JobFolder) -> list[str]:
+def _keep_strays(folder: JobFolder, snapshot: Path) -> list[str]:
     """A script that wasn't written for Azure saves its model wherever it likes."""
     kept = folder.path / _STRAYS
     for node in _nodes(folder):
         code = node / "code"
-        _drop_untouched(code, Path(str(folder.single_plan().job.code)))
+        _drop_untouched(code, snapshot)
         for unwanted in (*(code / name for name in COLLECTED), *code.rglob("__pycache__")):
             shutil.rmtree(unwanted, ignore_errors=True)
         if any(_files(code)):

@@ -11,18 +11,16 @@ from jobs.findings import refusal
 from jobs.local.machine import LOOPBACK
 from jobs.local.mlflow_database import database_in, database_uri
 
-HOST = LOOPBACK
-
 
 def ui_command(home: Path, port: int) -> list[str]:
     if not (database := database_in(home)).is_file():
         raise refusal(str(home), "There are no local jobs here. Submit one, or set AMLSTACK_HOME.")
     try:
-        socket.create_server((HOST, port)).close()
+        socket.create_server((LOOPBACK, port)).close()
     except (OSError, OverflowError):
         raise refusal("--port", f"The port {port} can't be used. Name another.") from None
-    options = [f"--backend-store-uri={database_uri(database)}", f"--host={HOST}", f"--port={port}"]
-    return [*_mlflow(), "ui", *options, "--workers=1"]
+    store = f"--backend-store-uri={database_uri(database)}"
+    return [*_mlflow(), "ui", store, f"--host={LOOPBACK}", f"--port={port}", "--workers=1"]
 
 
 def _mlflow() -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
-from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER
+from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER, builtin_names
 from jobs.spec.checks import check_job
 from jobs.spec.components import ComponentFiles, take_keys
 from jobs.spec.document import Document, Place, Unquoted
@@ -55,10 +55,6 @@ class LoadedPipeline:
     pipeline: Pipeline
     document: Document
     steps: dict[str, LoadedJob]
-
-
-def builtin_names() -> list[str]:
-    return sorted(file.stem for file in BUILTIN_FOLDER.glob("*.yml"))
 
 
 def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:

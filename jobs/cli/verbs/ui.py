@@ -4,10 +4,11 @@ import os
 from jobs import settings
 from jobs.cli import terminal
 from jobs.cli.terminal import ExitStatus
-from jobs.local.mlflow_ui import HOST, ui_command
+from jobs.local.machine import LOOPBACK
+from jobs.local.mlflow_ui import ui_command
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
     command = ui_command(settings.home(), args.port)
-    terminal.say(f"MLflow's UI will be at http://{HOST}:{args.port}. Ctrl-C stops it.")
+    terminal.say(f"MLflow's UI will be at http://{LOOPBACK}:{args.port}. Ctrl-C stops it.")
     os.execve(command[0], command, os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"})
