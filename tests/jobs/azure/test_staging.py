@@ -50,6 +50,9 @@ def test_report_24_submit_downloads_packs_and_stages_images_once(azure, tmp_path
 
 
 def test_an_interrupted_push_has_no_manifest_and_goes_on_where_it_stopped(azure, folder):
+    # A large file goes after the small ones. Among them, its failure could cancel another.
+    folder["sub/c é.csv"] = b"c" * 2**21
+    azure.project.write("data/sub/c é.csv", folder["sub/c é.csv"])
     azure.fail(f"{UPLOADS}.*c é.csv", 400)
     azure.cli("data", "push", status=2)
     assert not azure.requests(f"{UPLOADS}.manifests")
