@@ -88,13 +88,19 @@ class Project:
     def processes(self):
         """All that live and run in this project's home, or were started for it."""
         found = []
-        for process in psutil.process_iter(["cwd", "environ", "status"]):
+        for process in psutil.process_iter(["cmdline", "cwd", "environ", "status"]):
             info = process.info
             in_home = str(info["cwd"]).startswith(str(self.home))
             for_it = str(self.folder) in (info["environ"] or {}).get("PYTEST_PROJECT", "")
             if (in_home or for_it) and info["status"] != psutil.STATUS_ZOMBIE:
                 found.append(process)
         return found
+
+    def left_running(self):
+        """Once a job has ended. Whoever wrote its last record may still be on its way out."""
+        writers = {"jobs.local.conductor", "jobs.local.supervisor"}
+        commands = (process.info["cmdline"] for process in self.processes())
+        return [command for command in commands if command and not writers & set(command)]
 
     def end_processes(self):
         for process in self.processes():

@@ -59,7 +59,7 @@ def test_report_23_when_a_rank_fails_all_end_and_it_is_named(local, start):
     launcher = start()
     local.write("ready/fail")
     stdout, stderr = launcher.communicate()
-    assert [p for p in local.processes() if "jobs.local.supervisor" not in p.cmdline()] == []
+    assert local.left_running() == []
     assert launcher.returncode == 1
     assert "std_log_process_1.txt:\n  | the real cause" in stderr
     run = assert_ended(local, "Failed", "Rank 1 on node 1 failed first, with exit code 1")

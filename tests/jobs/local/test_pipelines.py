@@ -151,7 +151,8 @@ def test_without_continue_on_step_failure_the_rest_is_canceled(local, two_cores)
     run = local.submit(status=1)
     assert statuses(run) == {"a": "Failed", "b": "Canceled", "c": "NotStarted"}
     assert run["reason"] == "These steps didn't complete: a."
-    assert not local.processes()
+    assert local.left_running() == []
+    eventually(lambda: not local.processes())
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
