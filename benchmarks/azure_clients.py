@@ -10,8 +10,8 @@ from azure.ai.ml import MLClient, load_job
 from azure.ai.ml._artifacts._blob_storage_helper import BlobStorageClient
 
 from benchmarks.harness import seconds
-from jobs.azure.cloud import current_cloud
-from jobs.azure.login import Login
+from jobs.azure._service.cloud import current_cloud
+from jobs.azure._service.login import Login
 from jobs.cli.main import main
 
 

@@ -8,8 +8,8 @@ from benchmarks.commands import amlstack, python
 from benchmarks.files import ENVIRONMENT, write_code
 from benchmarks.harness import Sides, benchmark, seconds
 from jobs.findings import Findings
-from jobs.plan.snapshots import stage
-from jobs.plan.tree import select_files
+from jobs.plan._files.snapshots import stage
+from jobs.plan._files.tree import select_files
 
 JOB = f"code: src\ncommand: python nothing.py\n{ENVIRONMENT}"
 

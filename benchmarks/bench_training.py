@@ -16,7 +16,7 @@ from ruamel.yaml import YAML
 from amlstack_runtime import Topology
 from amlstack_runtime.hardware import usable_cores
 from benchmarks.harness import Sides, benchmark, seconds
-from jobs.local.machine import reserved_port
+from jobs.local._nodes.machine import reserved_port
 from training.data.shards import read_shards
 
 REPOSITORY = Path(__file__).parents[1]

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
 from jobs.findings import Findings, RefusedError
 from jobs.logs import likely_cause
+from jobs.plan._files.snapshots import version_of
 from jobs.plan.plan import AnyPlan, Plan, Versions
 from jobs.plan.planner import AnyDraft, Hardware
-from jobs.plan.snapshots import version_of
 from jobs.spec.job import Labelled
 
 DEFAULT_EXPERIMENT = "amlstack"
@@ -53,7 +53,7 @@ class LogReplacedError(Exception):
     """The log is now shorter than what has been read of it."""
 
 
-class Report(NamedTuple):
+class MetricPoint(NamedTuple):
     """One logged value of a metric."""
 
     step: int
@@ -111,17 +111,40 @@ class Run(BaseModel):
 
     @property
     def has_children(self) -> bool:
+        """Whether it is a pipeline or a sweep, and so has no ranks or logs of its own."""
         return self.type in ("pipeline", "sweep")
 
+    @property
+    def steps(self) -> dict[str, "Run"]:
+        """A pipeline's steps by their names. Any other job has none."""
+        return self.children if self.type == "pipeline" else {}
+
+    @property
+    def trials(self) -> dict[str, "Run"]:
+        """A sweep's trials, as `trial_0` and so on. Any other job has none."""
+        return self.children if self.type == "sweep" else {}
+
+    @property
+    def best_trial(self) -> "Run | None":
+        """The trial with the best value of a sweep's primary metric, once that is known."""
+        return self.children[self.best] if self.best else None
+
+    def replace(self, **changes: Any) -> "Run":
+        """Return a copy with these fields changed. A field that it lacks is a TypeError."""
+        for name in changes.keys() - Run.model_fields.keys():
+            raise TypeError(f"Run has no field '{name}'.")
+        return self.model_copy(update=changes)
+
     def located(self, folder: Path) -> "Run":
-        return self.model_copy(update={"dir": str(folder)})
+        """Return a copy whose `dir` is this folder."""
+        return self.replace(dir=str(folder))
 
     def updated(self, newer: "Run") -> "Run":
-        """A child's newer state, with what only its parent knows of it."""
-        return newer.model_copy(update=self.model_dump(include={"reused", "reuse", "parameters"}))
+        """Return a child's newer state, with the fields that only its parent knows kept."""
+        return newer.replace(reused=self.reused, reuse=self.reuse, parameters=self.parameters)
 
     def waiting_child(self, key: str, plan: Plan) -> "Run":
-        """A step or a trial that hasn't started, and so is no job yet."""
+        """Return a placeholder for a step or a trial that hasn't started, and so is no job yet."""
         return Run(
             name=child_name(self.name, key),
             status=Status.NOT_STARTED,
@@ -135,7 +158,7 @@ class Run(BaseModel):
 
 
 def blame_steps(steps: Mapping[str, Run]) -> str | None:
-    """Why a pipeline failed. A step that was only canceled for another's sake isn't named."""
+    """Return why a pipeline failed. A step that was canceled for another's sake isn't named."""
     for status in (Status.FAILED, Status.CANCELED):
         if names := [name for name, run in steps.items() if run.status is status]:
             return f"These steps didn't complete: {', '.join(names)}."
@@ -179,7 +202,7 @@ class Backend(Hardware, Protocol):
     def get(self, name: str, *, detailed: bool = False) -> Run:
         """With `detailed`, also what is slow to get: the metrics so far, and why it failed."""
 
-    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[Report]]:
+    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
         """All that was logged of each, in no order."""
 
     def plan_of(self, name: str) -> AnyPlan | None:

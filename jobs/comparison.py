@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from jobs.backend import Aspect, Backend, Run
 from jobs.plan.plan import Plan
 from jobs.plan.signatures import FOLLOWS_FROM_OTHERS, LABELS
+from jobs.spec._containers import StepName
 from jobs.spec.job import Environment
 
 Pair = tuple[str | None, str | None]  # None where a job has no such thing
@@ -16,12 +17,12 @@ Pair = tuple[str | None, str | None]  # None where a job has no such thing
 class Side(NamedTuple):
     backend: Backend
     run: Run
-    parts: Mapping[str, Plan]  # none for a job that another tool submitted
+    parts: Mapping[StepName, Plan]  # none for a job that another tool submitted
 
     @classmethod
     def of(cls, backend: Backend, name: str) -> Self:
         run, plan = backend.get(name, detailed=True), backend.plan_of(name)
-        return cls(backend, run, plan.parts if plan else {})
+        return cls(backend, run, plan.all_jobs if plan else {})
 
 
 class Files(BaseModel):
@@ -62,8 +63,8 @@ def metrics_of(run: Run) -> dict[str, float | None]:
     return run.metrics | below
 
 
-def _paired(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: (first.get(key), second.get(key)) for key in sorted({*first, *second})}
+def _paired(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
+    return {key: (first.get(key), second.get(key)) for key in sorted({*first, *second}, key=str)}
 
 
 def _files(aspect: Aspect, first: Side, second: Side) -> Files:

@@ -46,7 +46,7 @@ class Findings:
     def refuse(self, where: str, message: str) -> None:
         self.extend([Finding(Level.ERROR, where, message)])
 
-    def object_to(self, where: str, message: str) -> None:
+    def refuse_unless_forced(self, where: str, message: str) -> None:
         """Refuse a valid job that can't work or surely wastes money, unless the user insists."""
         (self.warn if self._force else self.refuse)(where, message)
 

@@ -97,7 +97,8 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def empty_mlflow_database(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    make = "import sys, pathlib, jobs.local.tracking as t; t.Tracker(pathlib.Path(sys.argv[1]))"
+    make = "import sys, pathlib; from jobs.local._tracking.tracker import Tracker\n"
+    make += "Tracker(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", make, home], check=True)
     return home / "mlflow" / "mlflow.db"
 

@@ -98,7 +98,7 @@ class Project:
 
     def left_running(self):
         """Once a job has ended. Whoever wrote its last record may still be on its way out."""
-        writers = {"jobs.local.conductor", "jobs.local.supervisor"}
+        writers = {"jobs.local._scheduler", "jobs.local.supervisor"}
         commands = (process.info["cmdline"] for process in self.processes())
         return [command for command in commands if command and not writers & set(command)]
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Self
 
 from amlstack_runtime import Topology
-from jobs.local.machine import reserved_port
+from jobs.local._nodes.machine import reserved_port
 
 DATA = Path(__file__).parents[1] / "jobs" / "builtin" / "fashion-mnist"
 # A checkpoint as often as one can be written, so that many kills land in a save.

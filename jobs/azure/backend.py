@@ -7,26 +7,28 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobs.azure import pinning
-from jobs.azure.cloud import current_cloud
-from jobs.azure.lookahead import Question, look_ahead
-from jobs.azure.preflight import find_target, preflight
-from jobs.backend import DEFAULT_EXPERIMENT, Aspect, Report, Run, Status
+from jobs.azure._preflight import pinning
+from jobs.azure._preflight.clusters import find_target, preflight
+from jobs.azure._service.cloud import current_cloud
+from jobs.azure._service.prefetch import Lookup, prefetch
+from jobs.backend import DEFAULT_EXPERIMENT, Aspect, MetricPoint, Run, Status
 from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, RefusedError, refusal
+from jobs.plan._files.sources import Sources
 from jobs.plan.counts import on_nodes
 from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
 from jobs.plan.planner import AnyDraft, Draft
-from jobs.plan.sources import Sources
 from jobs.progress import Progress
+from jobs.spec._containers import StepName
 from jobs.spec.document import Document, Place
-from jobs.spec.job import Job
+from jobs.spec.job import BaseJob
 from jobs.stacks.outputs import Stack
 
 if TYPE_CHECKING:
-    from jobs.azure.family import Family
-    from jobs.azure.quota import Quota
-    from jobs.azure.workspace import Workspace
+    from jobs.azure._preflight.quota import Quota
+    from jobs.azure._results.history import RunHistory
+    from jobs.azure._results.job import AzureJob
+    from jobs.azure._service.workspace import Workspace
 
 
 class AzureBackend:
@@ -44,8 +46,8 @@ class AzureBackend:
 
     @functools.cached_property
     def _unchecked_workspace(self) -> "Workspace":
-        from jobs.azure.session import Session
-        from jobs.azure.workspace import Workspace
+        from jobs.azure._service.session import Session
+        from jobs.azure._service.workspace import Workspace
 
         session = Session(current_cloud(), self._outputs.tenant_id, self.stack)
         session.log_in()
@@ -58,14 +60,14 @@ class AzureBackend:
         return self._unchecked_workspace
 
     @functools.cached_property
-    def _family(self) -> "Family":
-        from jobs.azure.family import Family
+    def _family(self) -> "RunHistory":
+        from jobs.azure._results.history import RunHistory
 
-        return Family(self.workspace, self.stack)
+        return RunHistory(self.workspace, self.stack)
 
     @functools.cached_property
     def _quota(self) -> "Quota":
-        from jobs.azure.quota import Quota
+        from jobs.azure._preflight.quota import Quota
 
         session = self._unchecked_workspace.session
         return Quota(session, self._outputs.subscription_id, self._outputs.location)
@@ -74,23 +76,23 @@ class AzureBackend:
     def clusters(self) -> Collection[str]:
         return self._outputs.clusters.keys()
 
-    def gpus_per_node(self, job: Job) -> int:
+    def gpus_per_node(self, job: BaseJob) -> int:
         target = find_target(job, self._outputs)
         return target.cluster.size.gpus if target else 0
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
         # Left out, the SDK would name the experiment after whatever the current folder is.
         draft = draft.with_job(experiment_name=draft.job.experiment_name or DEFAULT_EXPERIMENT)
-        draft = draft.map(
-            lambda part: preflight(self.assets.pin(part, findings), self._outputs, findings)
+        draft = draft.map_jobs(
+            lambda _, part: preflight(self.assets.pin(part, findings), self._outputs, findings)
         )
         if dry_run:
-            return draft.map(lambda part: pinning.note_unpinned(part, findings))
+            return draft.map_jobs(lambda _, part: pinning.note_unpinned(part, findings))
         if findings.refused:
             return draft
-        look_ahead(self._questions(draft), first=lambda: self.workspace)
-        draft = draft.map(lambda part: pinning.pin(part, self.workspace, findings))
-        draft = draft.map(lambda part: self._check_quota(part, findings))
+        prefetch(self._questions(draft), first=lambda: self.workspace)
+        draft = draft.map_jobs(lambda _, part: pinning.pin(part, self.workspace, findings))
+        draft = draft.map_jobs(lambda _, part: self._check_quota(part, findings))
         if draft.job.name and self.workspace.job(draft.job.name.lower()):
             findings.refuse(
                 draft.document.where("name"),
@@ -98,11 +100,11 @@ class AzureBackend:
             )
         return draft
 
-    def _questions(self, draft: AnyDraft) -> list[Question]:
+    def _questions(self, draft: AnyDraft) -> list[Lookup]:
         """All that can be asked before anything is staged."""
-        from jobs.azure.workspace import OUR_FILES
+        from jobs.azure._service.workspace import OUR_FILES
 
-        workspace, parts = self._unchecked_workspace, draft.parts.values()
+        workspace, parts = self._unchecked_workspace, draft.all_jobs.values()
         used = (asset for part in parts for _, asset in self.assets.used_by(part.job))
         uris = {OUR_FILES, *(asset.declared.path for asset in used)}
         folders = [functools.partial(workspace.folder, uri) for uri in uris]
@@ -115,18 +117,22 @@ class AzureBackend:
         return draft
 
     def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
-        from jobs.azure import sdk
-        from jobs.azure.plans import StoredPlan
-        from jobs.azure.runs import AzureJob
-        from jobs.azure.submission import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY, create_once
+        from jobs.azure._results.job import AzureJob
+        from jobs.azure._service import sdk
+        from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY, create_once
+        from jobs.azure._submit.plans import StoredPlan
 
         sdk.check_job(plan.to_data())
         plans, experiment = self._family.plans, plan.job.experiment_name or DEFAULT_EXPERIMENT
         is_pipeline = isinstance(plan, PipelinePlan)
         plan = self._upload(plan, [lambda: plans.latest(experiment)] if is_pipeline else [])
-        targets = {name: find_target(part.job, self._outputs) for name, part in plan.parts.items()}
+        targets = {
+            name: find_target(part.job, self._outputs) for name, part in plan.all_jobs.items()
+        }
         # Stored before it is pointed at an earlier job's outputs, so no rerun resumes by accident.
-        stored = StoredPlan(plan, {name: each.logical for name, each in targets.items() if each})
+        stored = StoredPlan(
+            plan, {name or "": each.logical for name, each in targets.items() if each}
+        )
         properties = {PLAN_PROPERTY: stored.key}
         if is_pipeline:
             properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
@@ -142,25 +148,27 @@ class AzureBackend:
             self._progress.say(f"`rerun` won't find this job's plan. {refused.findings[0].message}")
         return AzureJob(self.workspace, made).summary(self.stack)
 
-    def _upload(self, plan: AnyPlan, more: list[Question]) -> AnyPlan:
-        from jobs.azure.staging import Staging
-        from jobs.azure.uploads import Uploader
+    def _upload(self, plan: AnyPlan, more: list[Lookup]) -> AnyPlan:
+        from jobs.azure._submit.assets import Staging
+        from jobs.azure._submit.uploads import Uploader
 
-        parts, uploader = plan.parts.values(), Uploader(self.workspace, self._progress)
+        parts, uploader = plan.all_jobs.values(), Uploader(self.workspace, self._progress)
         assets = {str(asset): asset for part in parts for _, asset in self.assets.used_by(part.job)}
         stagings = [Staging(self.workspace, asset, thorough=False) for asset in assets.values()]
         questions = [question for staging in stagings for question in staging.questions()]
-        look_ahead([*questions, *uploader.questions(parts), *more])
+        prefetch([*questions, *uploader.questions(parts), *more])
         for staging in stagings:
             staging.stage(self._home, self._progress)
-        return plan.map(lambda _, part: uploader.upload(part))
+        return plan.map_jobs(lambda _, part: uploader.upload(part))
 
     def _resuming(self, plan: AnyPlan, name: str) -> AnyPlan:
         """With the mounted outputs of what didn't complete."""
         job = self._family.job(name)
-        earlier = self._family.steps_of(job) if isinstance(plan, PipelinePlan) else {"": job}
+        earlier: dict[StepName, AzureJob] = {None: job}
+        if plan.steps:
+            earlier = dict(self._family.steps_of(job).items())
 
-        def resumed(step: str, part: Plan) -> Plan:
+        def resumed(step: StepName, part: Plan) -> Plan:
             if (
                 step not in earlier
                 or earlier[step].status is Status.COMPLETED
@@ -175,15 +183,15 @@ class AzureBackend:
             }
             return part.with_job(outputs=outputs)
 
-        return plan.map(resumed)
+        return plan.map_jobs(resumed)
 
     def stage(self, asset: AssetVersion) -> bool:
-        from jobs.azure.staging import Staging
+        from jobs.azure._submit.assets import Staging
 
         return Staging(self.workspace, asset, thorough=True).stage(self._home, self._progress)
 
     def push_image(self, plan: Plan) -> str:
-        from jobs.azure.registry import push_image
+        from jobs.azure._submit.registry import push_image
 
         return push_image(self.workspace, plan, self._progress)
 
@@ -194,8 +202,8 @@ class AzureBackend:
             )
         nowhere = Document({}, {(): Place(name, Path.cwd())})
 
-        def checked(step: str, part: Plan) -> Plan:
-            job, logical = part.job, stored.clusters.get(step)
+        def checked(step: StepName, part: Plan) -> Plan:
+            job, logical = part.job, stored.clusters.get(step or "")
             if logical and not find_target(job, self._outputs):
                 if not (cluster := self._outputs.clusters.get(logical)):
                     raise refusal(
@@ -208,12 +216,12 @@ class AzureBackend:
             )
             return Plan(self._check_quota(draft, findings).job, part.versions)
 
-        return on_nodes(stored.plan, nodes).map(checked)
+        return on_nodes(stored.plan, nodes).map_jobs(checked)
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
         return self._family.describe(self._family.job(name), detailed=detailed)
 
-    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[Report]]:
+    def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
         read = functools.partial(self.workspace.metric_history, run.name)
         with ThreadPoolExecutor(8) as pool:
             return dict(zip(metrics, pool.map(read, metrics), strict=True))
@@ -222,12 +230,12 @@ class AzureBackend:
         return self._family.plan_of(self._family.job(name, fresh=False))
 
     def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
-        from jobs.azure.uploads import uploaded_files
+        from jobs.azure._submit.uploads import uploaded_files
 
         return uploaded_files(self.workspace, part, aspect)
 
     def runs(self, findings: Findings) -> Iterator[Run]:
-        from jobs.azure.runs import AzureJob
+        from jobs.azure._results.job import AzureJob
 
         listed = (each for each in self.workspace.jobs() if each.get("properties"))
         return (AzureJob(self.workspace, each).summary(self.stack) for each in listed)
@@ -239,7 +247,7 @@ class AzureBackend:
         self.workspace.cancel(name)
 
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
-        from jobs.azure.downloads import download_job
+        from jobs.azure._results.downloads import download_job
 
         job = self._family.job(name, fresh=False)
         keys = job.output_names if named_outputs else []

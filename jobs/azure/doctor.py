@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from infra.outputs import ClusterOutput, StackOutputs
-from jobs.azure.cloud import current_cloud
-from jobs.azure.quota import Quota
-from jobs.azure.session import Session
-from jobs.azure.workspace import OUR_FILES, Workspace
+from jobs.azure._preflight.quota import Quota
+from jobs.azure._service.cloud import current_cloud
+from jobs.azure._service.session import Session
+from jobs.azure._service.workspace import OUR_FILES, Workspace
 from jobs.findings import Findings, RefusedError
 from jobs.stacks.project import StackFile
 

@@ -11,7 +11,7 @@ import plotille
 from rich.table import Table
 from rich.text import Text
 
-from jobs.backend import Report
+from jobs.backend import MetricPoint
 from jobs.cli.rendering import console, text
 
 _COLUMNS, _ROWS, _LABEL, _GAP = 26, 6, 9, 3
@@ -20,7 +20,7 @@ _LARGEST = 1e300  # a sum of more would overflow
 Point = tuple[float, float]
 
 
-def curve(reports: Sequence[Report]) -> list[Point]:
+def curve(reports: Sequence[MetricPoint]) -> list[Point]:
     """Each step's last report, since a restart logs some again. Without steps, all in turn."""
     in_time = sorted(reports, key=lambda report: report.timestamp)
     by_step = {report.step: report.value for report in in_time}

@@ -115,6 +115,11 @@ def _add_starting_verbs(verbs: Any) -> None:
             metavar="SECONDS",
             help="locally, rehearse an eviction",
         )
+        parser.add_argument(
+            "--preempt-on",
+            metavar="OUTPUT/PATTERN",
+            help="the same, once the job writes such a file",
+        )
         parser.add_argument("--detach", action="store_true", help="start it, and don't follow it")
         parser.add_argument("--force", action="store_true", help="go on despite the preflight")
 

@@ -38,7 +38,11 @@ def open_backend(args: argparse.Namespace) -> Backend:
     from jobs.local.backend import LocalBackend
 
     return LocalBackend(
-        settings.home(), TerminalProgress(), env=env or "host", preempt_after=preempt_after
+        settings.home(),
+        TerminalProgress(),
+        env=env or "host",
+        preempt_after=preempt_after,
+        preempt_on=getattr(args, "preempt_on", None),
     )
 
 

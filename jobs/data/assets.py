@@ -8,7 +8,7 @@ from infra.outputs import AssetOutput, VersionOutput
 from jobs.findings import Findings, refusal, suggest
 from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
-from jobs.spec.job import Job
+from jobs.spec.job import BaseJob
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Assets:
         remedy = listed if ":" in text else suggest(text, self.declared, listed)
         raise refusal(text, f"The stack declares no such data. {remedy}")
 
-    def used_by(self, job: Job) -> Iterator[tuple[str, AssetVersion]]:
+    def used_by(self, job: BaseJob) -> Iterator[tuple[str, AssetVersion]]:
         for key, data in job.data_inputs.items():
             if found := self.find(data.path):
                 yield key, found

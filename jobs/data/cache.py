@@ -10,8 +10,8 @@ from jobs import settings
 from jobs.data.assets import AssetVersion
 from jobs.data.packing import pack_images, unpack
 from jobs.findings import refusal
-from jobs.plan.snapshots import file_digest, tree_version, version_of
-from jobs.plan.tree import data_files
+from jobs.plan._files.snapshots import file_digest, tree_version, version_of
+from jobs.plan._files.tree import data_files
 from jobs.progress import Progress
 from training.data.archives import is_archive
 from training.data.images import SHARD_INDEX

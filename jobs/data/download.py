@@ -6,7 +6,7 @@ from pathlib import Path
 import requests
 
 from jobs.findings import refusal
-from jobs.plan.snapshots import file_digest
+from jobs.plan._files.snapshots import file_digest
 from jobs.progress import Progress
 
 _TRIES, _FIRST_PAUSE_SECONDS = 4, 1

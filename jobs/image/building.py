@@ -4,17 +4,19 @@ from jobs.findings import refusal
 from jobs.image.engine import Engine
 from jobs.plan.plan import Plan
 from jobs.progress import Progress
-from jobs.spec.job import Build, Environment, Job, is_remote
+from jobs.spec.job import BaseJob, Build, Environment, is_remote
 
 
-def build_context(job: Job) -> Build | None:
+def build_context(job: BaseJob) -> Build | None:
     build = job.environment.build if isinstance(job.environment, Environment) else None
     return build if build and not is_remote(build.path) else None
 
 
-def plain_image(job: Job) -> str | None:
+def plain_image(job: BaseJob) -> str | None:
     environment = job.environment
-    return None if isinstance(environment, str) or environment.conda_file else environment.image
+    if isinstance(environment, Environment) and not environment.conda_file:
+        return environment.image
+    return None
 
 
 def local_tag(plan: Plan) -> str:

@@ -2,36 +2,34 @@
 
 import importlib.util
 from collections.abc import Callable, Collection
-from typing import Literal
 
 from jobs import settings
 from jobs.findings import Findings
 from jobs.image.building import build_context, plain_image
-from jobs.local.conda import conda_file_of
-from jobs.local.tasks import distribution_of, parameter_servers, workers
-from jobs.local.variables import DISTRIBUTIONS
-from jobs.plan.command import pasted_text
-from jobs.plan.counts import world_size
+from jobs.local._environments.conda import conda_file_of
+from jobs.local._nodes.variables import DISTRIBUTIONS
+from jobs.plan._command.values import pasted_text
+from jobs.plan.plan import Env
 from jobs.plan.planner import Draft
-from jobs.spec.job import Job, Part, is_remote
-from jobs.spec.passed import PassedJob
+from jobs.spec._azure_only import AzureOnlyJob
+from jobs.spec.job import BaseJob, Model, is_remote
 from jobs.spec.pipeline import sources_of
 from jobs.spec.sweep import SweepJob
 
-Env = Literal["host", "conda", "container"]  # what stands in for the job's environment
 Where = Callable[..., str]  # from a key's path to its place
 _AZURE_ONLY = {"docker_args", "identity", "path_on_compute", "services", "shm_size"}
 
 
-def check_size(job: Job, gpus: int, where: Where, findings: Findings) -> None:
-    if not _has_room_for_its_servers(job):
+def check_size(job: BaseJob, gpus: int, where: Where, findings: Findings) -> None:
+    servers = job.distribution.parameter_servers if job.distribution else 0
+    if servers is None or not 0 <= servers <= job.nodes:
         findings.refuse(
             where("distribution", "parameter_server_count"),
             "A node has at most one parameter server. "
             f"Make parameter_server_count a whole number from 0 to {job.nodes}, or add nodes.",
         )
         return
-    processes = max(world_size(job), workers(job) + parameter_servers(job))
+    processes = job.layout.processes
     limit = settings.max_local_processes()
     at = where("resources", "instance_count")
     if processes > limit:
@@ -46,19 +44,13 @@ def check_size(job: Job, gpus: int, where: Where, findings: Findings) -> None:
             f"{job.nodes} nodes can't share {gpus} GPU(s), so the job runs on CPUs. "
             f"Use --nodes {gpus} to run on the GPUs.",
         )
-    elif 0 < gpus // job.nodes < processes // job.nodes:
+    elif 0 < gpus // job.nodes < job.layout.trainers_per_node:
         findings.warn(
             at,
-            f"Each node has {processes // job.nodes} processes but {gpus // job.nodes} GPU(s). Use "
-            "fewer processes, or set CUDA_VISIBLE_DEVICES to an empty string to run on CPUs.",
+            f"Each node has {job.layout.trainers_per_node} processes but {gpus // job.nodes} "
+            "GPU(s). Use fewer processes, or set CUDA_VISIBLE_DEVICES to an empty string to run "
+            "on CPUs.",
         )
-
-
-def _has_room_for_its_servers(job: Job) -> bool:
-    try:
-        return 0 <= parameter_servers(job) <= job.nodes
-    except ValueError:
-        return False
 
 
 def check_runnable(
@@ -67,8 +59,10 @@ def check_runnable(
     """These jobs are right for Azure, so a dry run reports them and goes on."""
     job, where = draft.job, draft.document.where
     prefix = f"jobs.{draft.step}." if draft.step else ""
-    if isinstance(job, PassedJob):
-        report(where(), f"This is {job.what}, which only Azure can run. Submit it with --stack.")
+    if isinstance(job, AzureOnlyJob):
+        report(
+            where(), f"This is {job.described}, which only Azure can run. Submit it with --stack."
+        )
         return
     if isinstance(job, SweepJob):
         _check_samplable(job, where, report)
@@ -106,10 +100,10 @@ def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str],
         report(where("sampling_algorithm", "rule"), "Locally, sobol needs SciPy. Install it.")
 
 
-def check_environment(job: Job, env: Env, where: Where, findings: Findings) -> None:
+def check_environment(job: BaseJob, env: Env, where: Where, findings: Findings) -> None:
     if env != "container":
         findings.note_once(where("environment"), _stand_in_for_the_image(job, env))
-    elif distribution_of(job) == "mpi":
+    elif job.layout.distribution == "mpi":
         findings.refuse(
             where("distribution", "type"),
             "--env container can't run the mpi distribution, as one mpirun must start all ranks. "
@@ -123,7 +117,7 @@ def check_environment(job: Job, env: Env, where: Where, findings: Findings) -> N
         )
 
 
-def _stand_in_for_the_image(job: Job, env: Env) -> str:
+def _stand_in_for_the_image(job: BaseJob, env: Env) -> str:
     on_host = "Locally the job runs in this Python, not in its image."
     if not conda_file_of(job):
         return f"{on_host} It has no conda_file for --env conda." if env == "conda" else on_host
@@ -132,8 +126,8 @@ def _stand_in_for_the_image(job: Job, env: Env) -> str:
     return f"{on_host} --env conda builds its conda_file."
 
 
-def note_differences(job: Job, where: Where, findings: Findings) -> None:
-    parts: dict[tuple[str, ...], Part] = {(): job, ("resources",): job.resources}
+def note_differences(job: BaseJob, where: Where, findings: Findings) -> None:
+    parts: dict[tuple[str, ...], Model] = {(): job, ("resources",): job.resources}
     parts |= {("inputs", name): data for name, data in job.data_inputs.items()}
     for path, part in parts.items():
         for key in sorted(_AZURE_ONLY & part.to_data().keys()):

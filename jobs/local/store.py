@@ -17,12 +17,12 @@ from pydantic import BaseModel
 from jobs import settings
 from jobs.backend import Run, new_job_name
 from jobs.findings import refusal, suggest
-from jobs.local.containers import Container
-from jobs.local.machine import Share
-from jobs.local.mpirun import Mpirun
+from jobs.local._environments.containers import Container
+from jobs.local._environments.mpirun import Mpirun
+from jobs.local._nodes.machine import Share
 from jobs.logs import log_name
 from jobs.plan.plan import AnyPlan, Plan, from_stored
-from jobs.spec.job import Environment, Job, Labelled
+from jobs.spec.job import BaseJob, Environment, Labelled
 
 FORMAT_VERSION = 1
 NAMED_OUTPUTS = "named-outputs"
@@ -37,7 +37,7 @@ class Setup(BaseModel):
 
     def to_record(self, plan: Plan) -> dict[str, Any]:
         """A sweep only hands it on to its trials."""
-        return dict(self) if plan.kind == "command" else {"setups": {"": self}}
+        return {"setups": {"": self}} if plan.job.has_children else dict(self)
 
 
 class Record(Setup):
@@ -51,6 +51,7 @@ class Record(Setup):
     token: str  # in the environment of each of the job's processes
     share: Share | None = None  # of this machine, for a step or a trial
     preempt_after: float | None = None  # seconds
+    preempt_on: str | None = None  # a pattern of files below the named outputs
     resumes: str | None = None  # the job whose mounted outputs it starts from
     links: str | None = None  # the temporary folder of links without spaces
 
@@ -116,7 +117,7 @@ class JobFolder:
     def named_output(self, key: str) -> Path:
         return self.path / NAMED_OUTPUTS / key
 
-    def log(self, job: Job, rank: int) -> Path:
+    def log(self, job: BaseJob, rank: int) -> Path:
         return self.path / log_name(rank, distributed=job.distribution is not None)
 
     def read(self) -> Record:
@@ -140,7 +141,7 @@ class JobFolder:
     def plan(self) -> AnyPlan:
         record = self.read()
         stored = {"job": record.job, "versions": record.run.versions, "steps": record.steps}
-        return from_stored(stored).map(lambda _, part: self._at_home(part))
+        return from_stored(stored).map_jobs(lambda _, part: self._at_home(part))
 
     def single_plan(self) -> Plan:
         plan = self.plan()

@@ -4,36 +4,47 @@ A job that starts a launcher on each node tells it the size of the job through t
 `num_machines` and `num_processes`.
 """
 
+from dataclasses import replace
+
+from pydantic import ValidationError
+
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan, Plan
-from jobs.spec.job import Job
+from jobs.spec._layout import MACHINES, PROCESSES
+from jobs.spec.job import CommandJob, Resources
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 
-MACHINES, PROCESSES = "num_machines", "num_processes"
 
+def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings) -> CommandJob:
+    """Return the job with its process and worker counts adjusted to its number of nodes.
 
-def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings) -> Job:
+    A count that the user set on the command line stays, and is refused if it doesn't fit.
+    """
     job, document = loaded.job, loaded.document
-    nodes_changed = document.place("resources", "instance_count").overridden
+    assert isinstance(job, CommandJob)
+    nodes_place = document.place("resources", "instance_count")
+    nodes_changed = nodes_place.overridden
 
     def follows(*path: str) -> bool:
         return nodes_changed and not document.place(*path).overridden
 
     distribution = job.distribution
     if distribution and distribution.worker_count and follows("distribution", "worker_count"):
-        job = job.replace(distribution=distribution.replace(worker_count=job.nodes))
+        in_file = replace(job.layout, nodes=_as_node_count(nodes_place.replaced))
+        worker_count = in_file.on_nodes(job.nodes).worker_count
+        job = job.replace(distribution=distribution.replace(worker_count=worker_count))
     elif (
         distribution and gpus_per_node and launches_a_script(job) and distribution.type == "pytorch"
     ):
         per_node = distribution.process_count_per_instance or gpus_per_node
         job = job.replace(distribution=distribution.replace(process_count_per_instance=per_node))
 
-    machines, processes = _count(job, MACHINES), _count(job, PROCESSES)
+    machines, processes = job.count_input(MACHINES), job.count_input(PROCESSES)
     if machines is None:
         return job
     if machines != job.nodes and not follows("inputs", MACHINES):
-        findings.object_to(
+        findings.refuse_unless_forced(
             document.where("inputs", MACHINES),
             f"inputs.{MACHINES} is {machines}, but the job has {job.nodes} nodes. "
             "Set the count with --nodes, which changes both.",
@@ -45,13 +56,13 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
 
     if not document.place("inputs", PROCESSES).overridden:
         if job.processes_per_node > 1:
-            processes = job.nodes * job.processes_per_node
+            processes = job.layout.workers
         elif loaded.builtin:
             processes = job.nodes * max(1, gpus_per_node)
         elif nodes_changed and machines:
             processes = job.nodes * max(1, processes // machines)
     if processes < job.nodes or processes % job.nodes:
-        findings.object_to(
+        findings.refuse_unless_forced(
             document.where("inputs", PROCESSES),
             f"inputs.{PROCESSES} is {processes}, which {job.nodes} nodes can't share evenly. "
             f"It counts the processes of all nodes, so make it a multiple of {job.nodes}.",
@@ -60,38 +71,36 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
 
 
 def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:
-    """With its distributed parts on another number of nodes, and as many processes on each."""
+    """Return the plan with each distributed job on this many nodes, at the same count per node."""
     if nodes is None:
         return plan
-    if nodes < 1 or (nodes > 1 and not any(part.job.distribution for part in plan.parts.values())):
+    is_distributed = any(each.job.distribution for each in plan.all_jobs.values())
+    if nodes < 1 or (nodes > 1 and not is_distributed):
         raise refusal("--nodes", "Give 1 or more, and more only for a job with a distribution.")
-    return plan.map(
-        lambda _, part: (
-            Plan(_resized(part.job, nodes), part.versions) if part.job.distribution else part
-        )
-    )
+    return plan.map_jobs(lambda _, each: _resized(each, nodes))
 
 
-def _resized(job: Job, nodes: int) -> Job:
-    counts = {MACHINES: nodes, PROCESSES: nodes * (world_size(job) // job.nodes)}
-    declared = [name for name in counts if _count(job, MACHINES) and _count(job, name)]
+def _resized(plan: Plan, nodes: int) -> Plan:
+    job = plan.job
+    if not job.distribution:
+        return plan
+    layout = job.layout.on_nodes(nodes)
+    counts = {MACHINES: nodes} if job.count_input(MACHINES) else {}
+    if layout.launched_processes:
+        counts[PROCESSES] = layout.launched_processes
     distribution = job.distribution
-    if distribution and distribution.worker_count:
-        distribution = distribution.replace(worker_count=nodes)
-    return job.replace(
+    if layout.worker_count:
+        distribution = distribution.replace(worker_count=layout.worker_count)
+    return plan.with_job(
         resources=job.resources.replace(instance_count=nodes),
         distribution=distribution,
-        inputs=job.inputs | {name: str(counts[name]) for name in declared},
+        inputs=job.inputs | {name: str(count) for name, count in counts.items()},
     )
 
 
-def world_size(job: Job) -> int:
-    """All the job's processes, with those that a launcher starts."""
-    launched = _count(job, PROCESSES) if _count(job, MACHINES) else None
-    return max(job.nodes * job.processes_per_node, launched or 0)
-
-
-def _count(job: Job, name: str) -> int | None:
-    text = job.inputs.get(name)
-    is_count = isinstance(text, str) and text.removeprefix("-").isdecimal() and len(text) < 20
-    return int(str(text)) if is_count else None
+def _as_node_count(written: object) -> int:
+    """Return the `instance_count` that a file gave, or Azure's default if it gave no valid one."""
+    try:
+        return Resources.model_validate({"instance_count": written}).instance_count
+    except ValidationError:
+        return 1

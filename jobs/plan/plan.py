@@ -1,17 +1,20 @@
 """The plan: a resolved job and the versions of all that it uses."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from jobs.plan.job_file import job_data, pipeline_data
-from jobs.plan.snapshots import version_of
-from jobs.spec.job import Job
-from jobs.spec.passed import PassedJob
+from jobs.plan._files.snapshots import version_of
+from jobs.plan.job_file import pipeline_data
+from jobs.spec._azure_only import AzureOnlyJob
+from jobs.spec._containers import JobWithSteps, OneJob
+from jobs.spec.job import CommandJob
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.sweep import SweepJob
+
+Env = Literal["host", "conda", "container"]  # what stands in for a local job's environment
 
 
 class Versions(BaseModel):
@@ -23,65 +26,58 @@ class Versions(BaseModel):
 
 
 @dataclass(frozen=True)
-class Plan:
-    job: Job
+class Plan(OneJob):
+    """The plan of a job that isn't a pipeline, or of one step."""
+
     versions: Versions
+    # What a local job that is run again ran in before. None leaves the choice to the back end.
+    local_env: Env | None = field(default=None, compare=False)
 
     @property
     def kind(self) -> str:
-        if isinstance(self.job, PassedJob):
-            return str(self.job.rest["type"])
-        return "sweep" if isinstance(self.job, SweepJob) else "command"
-
-    @property
-    def parts(self) -> Mapping[str, "Plan"]:
-        """A pipeline's steps, or else the job itself, which has no step's name."""
-        return {"": self}
-
-    def map(self, change: Callable[[str, "Plan"], "Plan"]) -> "Plan":
-        return change("", self)
-
-    def with_job(self, **changes: Any) -> Self:
-        return replace(self, job=self.job.replace(**changes))
+        return self.job.kind
 
     def to_data(self) -> dict[str, Any]:
-        return job_data(self.job)
+        """Return the keys of a job file that `az ml job create` accepts."""
+        return self.job.to_job_file()
 
     def to_stored(self) -> dict[str, Any]:
+        """Return the plan as JSON data, which `from_stored` reads."""
         return {"job": self.job.to_data(), "versions": self.versions.model_dump()}
 
 
 @dataclass(frozen=True)
-class PipelinePlan:
+class PipelinePlan(JobWithSteps[Plan]):
+    """The plan of a pipeline, which has a plan for each step."""
+
     job: Pipeline
-    parts: Mapping[str, Plan]
-    kind = "pipeline"
+    steps: Mapping[str, Plan]
+
+    @property
+    def kind(self) -> str:
+        return self.job.kind
 
     @property
     def versions(self) -> Versions:
-        """Where the steps' versions differ, one that stands for them all."""
-        parts = {name: part.versions for name, part in self.parts.items()}
+        """The steps' versions. Where they differ, one version stands for them all."""
+        steps = {name: step.versions for name, step in self.steps.items()}
         return Versions(
-            code=_combined(each.code for each in parts.values()),
-            environment=_combined(each.environment for each in parts.values()),
+            code=_combined(each.code for each in steps.values()),
+            environment=_combined(each.environment for each in steps.values()),
             data={
                 f"{name}.{key}": version
-                for name, each in parts.items()
+                for name, each in steps.items()
                 for key, version in each.data.items()
             },
         )
 
-    def map(self, change: Callable[[str, Plan], Plan]) -> Self:
-        return replace(self, parts={name: change(name, part) for name, part in self.parts.items()})
-
-    def with_job(self, **changes: Any) -> Self:
-        return replace(self, job=self.job.replace(**changes))
-
     def to_data(self) -> dict[str, Any]:
-        return pipeline_data(self.job, {name: part.job for name, part in self.parts.items()})
+        """Return the keys of a job file that `az ml job create` accepts."""
+        return pipeline_data(self.job, {name: step.job for name, step in self.steps.items()})
 
     def to_stored(self) -> dict[str, Any]:
-        steps = {name: part.to_stored() for name, part in self.parts.items()}
+        """Return the plan as JSON data, which `from_stored` reads."""
+        steps = {name: step.to_stored() for name, step in self.steps.items()}
         return {"job": self.job.to_data(), "versions": self.versions.model_dump(), "steps": steps}
 
 
@@ -97,7 +93,7 @@ def from_stored(stored: Mapping[str, Any]) -> AnyPlan:
 
 def _single(stored: Mapping[str, Any]) -> Plan:
     data = stored["job"]
-    model = PassedJob if "rest" in data else SweepJob if "search_space" in data else Job
+    model = AzureOnlyJob if "rest" in data else SweepJob if "search_space" in data else CommandJob
     return Plan(model.model_validate(data), Versions.model_validate(stored["versions"]))
 
 

@@ -1,21 +1,21 @@
 """The first half of planning: decide and check all about a request, and write nothing."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Protocol
 
 from jobs.findings import Findings, RefusedError
 from jobs.kedro.project import is_kedro_project, load_kedro_project
-from jobs.plan.command import secure_command
+from jobs.plan._command.scripts import check_script
+from jobs.plan._command.values import secure_command
+from jobs.plan._files.layers import can_layer
+from jobs.plan._files.sources import SourceFinder, Sources
 from jobs.plan.counts import follow_node_count
-from jobs.plan.layers import can_layer
-from jobs.plan.scripts import check_script
-from jobs.plan.sources import SourceFinder, Sources
+from jobs.spec._containers import JobWithSteps, OneJob, StepName
 from jobs.spec.document import Document
-from jobs.spec.job import Job
+from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_job
-from jobs.spec.passed import PassedJob
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.requirements import read_requirements
 from jobs.spec.script import is_script, load_script, requirements_file
@@ -31,40 +31,25 @@ class Hardware(Protocol):
     def clusters(self) -> Collection[str]:
         """Their logical names."""
 
-    def gpus_per_node(self, job: Job) -> int: ...
+    def gpus_per_node(self, job: BaseJob) -> int: ...
 
 
 @dataclass(frozen=True)
-class Draft:
+class Draft(OneJob):
     """A job with everything decided, for which nothing has been written yet."""
 
-    job: Job
     document: Document
     sources: Sources
-    step: str = ""  # its name in a pipeline
-
-    @property
-    def parts(self) -> Mapping[str, "Draft"]:
-        return {"": self}
-
-    def map(self, change: Callable[["Draft"], "Draft"]) -> "Draft":
-        return change(self)
-
-    def with_job(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, job=self.job.replace(**changes))
+    step: StepName = None
 
 
 @dataclass(frozen=True)
-class PipelineDraft:
+class PipelineDraft(JobWithSteps[Draft]):
+    """A pipeline with a draft for each step."""
+
     job: Pipeline
     document: Document
-    parts: Mapping[str, Draft]
-
-    def map(self, change: Callable[[Draft], Draft]) -> Self:
-        return dataclasses.replace(self, parts={k: change(v) for k, v in self.parts.items()})
-
-    def with_job(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, job=self.job.replace(**changes))
+    steps: Mapping[str, Draft]
 
 
 AnyDraft = Draft | PipelineDraft
@@ -79,9 +64,9 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
         raise RefusedError(findings) from None
     finder = SourceFinder(findings)
 
-    def draft(part: LoadedJob, step: str = "") -> Draft:
+    def draft(part: LoadedJob, step: StepName = None) -> Draft:
         job, sources = part.job, finder.find(part)
-        if not isinstance(job, PassedJob):
+        if isinstance(job, CommandJob):
             gpus = hardware.gpus_per_node(job) if hardware else 0
             job = secure_command(follow_node_count(part, gpus, findings), part.document, findings)
             if sources.needs_python_path:
@@ -95,7 +80,7 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
     if isinstance(loaded, LoadedJob):
         return draft(loaded)
     parts = {name: draft(step, name) for name, step in loaded.steps.items()}
-    return PipelineDraft(loaded.pipeline, loaded.document, parts)
+    return PipelineDraft(loaded.job, loaded.document, parts)
 
 
 def _load(

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from jobs.plan._files.snapshots import version_of
 from jobs.plan.plan import PipelinePlan, Plan
-from jobs.plan.snapshots import version_of
 from jobs.plan.staging import VERSIONS_VARIABLE
 from jobs.spec.job import DataInput
 from jobs.spec.pipeline import Source, sources_of
@@ -48,7 +48,7 @@ def signature(plan: Plan, run_of: Callable[[str], str]) -> Signature:
 def planned_signatures(plan: PipelinePlan) -> dict[str, Signature]:
     """Before it runs, an earlier step is known only by its own signature."""
     signatures: dict[str, Signature] = {}
-    for name, part in plan.parts.items():
+    for name, part in plan.steps.items():
         signatures[name] = signature(part, lambda step: version_of(signatures[step]))
     return signatures
 

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from jobs.findings import refusal
-from jobs.plan.git import git_tags
-from jobs.plan.layers import layered
+from jobs.plan._files.git import git_tags
+from jobs.plan._files.layers import layered
+from jobs.plan._files.snapshots import data_version, stage, version_of
+from jobs.plan._files.tree import Tree
 from jobs.plan.plan import AnyPlan, PipelinePlan, Plan, Versions
 from jobs.plan.planner import AnyDraft, Draft
-from jobs.plan.snapshots import data_version, stage, version_of
-from jobs.plan.tree import Tree
-from jobs.spec.job import MAX_TAGS, Environment, Job, is_remote
-from jobs.spec.passed import PassedJob
+from jobs.spec.job import MAX_TAGS, BaseJob, CommandJob, Environment, is_remote
 from jobs.spec.pipeline import sources_of
 
 VERSIONS_VARIABLE = "AMLSTACK_VERSIONS"
@@ -25,18 +24,18 @@ def stage_plan(draft: AnyDraft, home: Path) -> AnyPlan:
     """Copy the job's files under `home`, and point the job at the copies."""
     stager = _Stager(home)
     if isinstance(draft, Draft):
-        return told_its_versions(_with_git_tags(stager.stage(draft), [draft], home))
-    plan = PipelinePlan(draft.job, {name: stager.stage(part) for name, part in draft.parts.items()})
+        return with_versions_variable(_with_git_tags(stager.stage(draft), [draft], home))
+    plan = PipelinePlan(draft.job, {name: stager.stage(part) for name, part in draft.steps.items()})
     # On the pipeline alone, as a step with a new tag might not be reused.
-    return told_its_versions(_with_git_tags(plan, list(draft.parts.values()), home))
+    return with_versions_variable(_with_git_tags(plan, list(draft.steps.values()), home))
 
 
-def told_its_versions(plan: AnyPlan) -> AnyPlan:
+def with_versions_variable(plan: AnyPlan) -> AnyPlan:
     """Azure registers a named output with no tags of ours, so the job may write them into it."""
-    return plan.map(lambda _, part: _with_versions_variable(part, plan.parts))
+    return plan.map_jobs(lambda _, each: _with_own_versions_variable(each, plan.steps))
 
 
-def data_versions(job: Job) -> dict[str, str | None]:
+def data_versions(job: BaseJob) -> dict[str, str | None]:
     return _Stager(Path()).data_versions(job)
 
 
@@ -73,12 +72,12 @@ class _Stager:
             job=job.replace(code=str(code) if code else job.code, environment=environment),
             versions=Versions(
                 code=code.name if code else job.code and without_token(job.code),
-                environment=environment_version or None,
+                environment=environment_version,
                 data=self.data_versions(job),
             ),
         )
 
-    def data_versions(self, job: Job) -> dict[str, str | None]:
+    def data_versions(self, job: BaseJob) -> dict[str, str | None]:
         """Not of what other steps write, which has no version yet."""
         paths = {k: data.path for k, data in job.data_inputs.items() if k not in sources_of(job)}
         return {
@@ -87,9 +86,9 @@ class _Stager:
         }
 
     def _stage_environment(
-        self, environment: Environment | str, files: Tree | None
-    ) -> tuple[Environment | str, str]:
-        if isinstance(environment, str):
+        self, environment: Environment | str | None, files: Tree | None
+    ) -> tuple[Environment | str | None, str | None]:
+        if not isinstance(environment, Environment):
             return environment, environment
         if files is None:
             return environment, version_of(environment.to_data())
@@ -114,12 +113,14 @@ def _with_git_tags(plan: P, drafts: list[Draft], home: Path) -> P:
     return plan.with_job(tags=all_tags) if len(all_tags) <= MAX_TAGS else plan
 
 
-def _with_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan:
+def _with_own_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan:
     job = plan.job
-    if isinstance(job, PassedJob) or not any("name" in o.to_data() for o in job.outputs.values()):
+    if not isinstance(job, CommandJob) or not any(
+        "name" in o.to_data() for o in job.outputs.values()
+    ):
         return plan
     ancestors: dict[str, Versions] = {}
-    waiting = [job]
+    waiting: list[BaseJob] = [job]
     while waiting:
         for source in sources_of(waiting.pop()).values():
             if source.step not in ancestors:

@@ -3,17 +3,17 @@
 from jobs.findings import Findings, nearest, suggest
 from jobs.spec import expressions
 from jobs.spec.document import Document
-from jobs.spec.job import Job, is_remote
+from jobs.spec.job import CommandJob, is_remote
 
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "MASTER_ADDR", "MASTER_PORT")
 
 
-def check_job(job: Job, document: Document, findings: Findings) -> None:
+def check_job(job: CommandJob, document: Document, findings: Findings) -> None:
     _check_expressions(job, document, findings)
     _check_overridden_inputs(job, document, findings)
     _check_variables(job, document, findings)
     if job.nodes > 1 and job.distribution is None:
-        findings.object_to(
+        findings.refuse_unless_forced(
             document.where("resources", "instance_count"),
             f"The job asks for {job.nodes} nodes but has no distribution, so all but one would "
             "sit idle. Add `distribution: {type: pytorch}`, or use one node.",
@@ -27,7 +27,7 @@ def check_job(job: Job, document: Document, findings: Findings) -> None:
             )
 
 
-def _check_expressions(job: Job, document: Document, findings: Findings) -> None:
+def _check_expressions(job: CommandJob, document: Document, findings: Findings) -> None:
     for piece in expressions.malformed(job.command):
         findings.refuse(
             document.where_in_text(("command",), piece),
@@ -60,12 +60,12 @@ def _check_expressions(job: Job, document: Document, findings: Findings) -> None
             )
 
 
-def _unused_inputs(job: Job) -> list[str]:
+def _unused_inputs(job: CommandJob) -> list[str]:
     used = {slot.name for slot in expressions.slots(job.command) if slot.section == "inputs"}
     return [name for name in job.inputs if name not in used]
 
 
-def _check_overridden_inputs(job: Job, document: Document, findings: Findings) -> None:
+def _check_overridden_inputs(job: CommandJob, document: Document, findings: Findings) -> None:
     """A misspelt `--set inputs.X` would otherwise train with the old value and say nothing."""
     used = [slot.name for slot in expressions.slots(job.command) if slot.section == "inputs"]
     for name in _unused_inputs(job):
@@ -78,7 +78,7 @@ def _check_overridden_inputs(job: Job, document: Document, findings: Findings) -
                 findings.warn(place.label, f"{message} It uses: {', '.join(used) or 'none'}.")
 
 
-def _check_variables(job: Job, document: Document, findings: Findings) -> None:
+def _check_variables(job: CommandJob, document: Document, findings: Findings) -> None:
     for name, value in job.environment_variables.items():
         where = document.where("environment_variables", name)
         if job.distribution and job.distribution.type == "pytorch" and name in _RANK_VARIABLES:

@@ -24,6 +24,7 @@ class Place:
     overridden: bool = False
     line: int | None = None
     lines: Sequence[str] = field(default=(), compare=False, repr=False)  # of the whole file
+    replaced: Any = field(default=None, compare=False)  # the file's value, if a flag replaced it
 
     @property
     def label(self) -> str:
@@ -90,6 +91,12 @@ class Document:
         parent[path[-1]] = value
         self.places = {at: old for at, old in self.places.items() if at[: len(path)] != path}
         self.places[path] = place
+
+    def override(self, path: KeyPath, value: Any, flag: str) -> None:
+        """Set a key from a flag of the command line, and remember the value that the file gave."""
+        place = self.place(*path)
+        replaced = place.replaced if place.overridden and path in self.places else self.get(*path)
+        self.put(path, value, Place(flag, Path.cwd(), overridden=True, replaced=replaced))
 
     def graft(self, path: KeyPath, source: "Document", at: KeyPath = ()) -> None:
         """Set a key to a copy of one of another document's, with its places."""

@@ -1,9 +1,14 @@
-"""The fields of a command job that we act on. Azure's other keys pass through as extras."""
+"""The keys of a job that we act on, and the command job. Azure's other keys pass through.
+
+Each kind of job is a class that owns its behaviour: `CommandJob` here, `SweepJob`, `AzureOnlyJob`
+and `Pipeline`.
+"""
 
 import re
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -16,10 +21,19 @@ from pydantic import (
     model_validator,
 )
 
+from jobs.findings import suggest
+from jobs.spec._layout import MACHINES, PROCESSES, Layout
+from jobs.spec.document import KeyPath
+from jobs.spec.known_keys import is_job_key
+
+Data = dict[str, Any]  # the keys and values of a job file
+
 # Azure's limits on a run.
 MAX_TAGS = 50
 BINDING_START = "${{parent."
 UNBOUND = "${{parent.unbound}}"  # stands for a refused binding, so that it is reported once
+COMPONENT_KEYS = ("command", "code", "environment")
+_SCHEMA_URL = "https://azuremlschemas.azureedge.net/latest/{}Job.schema.json"
 _REMOTE = re.compile(r"(azureml|runs|models):|[a-z][a-z0-9+]+://|git\+", re.IGNORECASE)
 _DISTRIBUTION_KEYS = {
     "pytorch": {"process_count_per_instance"},
@@ -78,8 +92,11 @@ AssetType = Annotated[
 ]
 
 
-class Part(BaseModel):
+class Model(BaseModel):
+    """A frozen part of a job. Those of Azure's keys that aren't fields are kept as extras."""
+
     model_config = ConfigDict(frozen=True, extra="allow")
+    PATH: ClassVar[KeyPath | None] = None  # where it stands in a job file, if it takes extras
 
     @model_validator(mode="before")
     @classmethod
@@ -90,13 +107,21 @@ class Part(BaseModel):
         return data
 
     def replace(self, **changes: Any) -> Self:
+        """Return a copy with these keys changed. A key that it can't have is a TypeError."""
+        own = [*type(self).model_fields, *(self.model_extra or {})]
+        for key in changes:
+            if key not in own and (self.PATH is None or not is_job_key((*self.PATH, key))):
+                remedy = suggest(key, own, f"It has: {', '.join(own)}.")
+                raise TypeError(f"{type(self).__name__} has no key '{key}'. {remedy}")
         return self.model_copy(update=changes)
 
     def to_data(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
 
 
-class DataInput(Part):
+class DataInput(Model):
+    PATH = ("inputs", "NAME")
+
     type: AssetType | None = None
     path: PathText
     mode: (
@@ -105,7 +130,9 @@ class DataInput(Part):
     ) = None
 
 
-class Output(Part):
+class Output(Model):
+    PATH = ("outputs", "NAME")
+
     type: AssetType | None = None
     mode: Annotated[Literal["rw_mount", "mount", "upload", "direct"], AnyCase] | None = None
     path: str | None = None
@@ -116,12 +143,14 @@ class Output(Part):
         return self.mode in (None, "rw_mount", "mount")
 
 
-class Build(Part):
+class Build(Model):
     path: PathText
     dockerfile_path: PathText = "Dockerfile"
 
 
-class Environment(Part):
+class Environment(Model):
+    PATH = ("environment",)
+
     image: str | None = None
     build: Build | None = None
     conda_file: Any = None  # a path, or the file's own keys
@@ -135,7 +164,9 @@ class Environment(Part):
         return self
 
 
-class Distribution(Part):
+class Distribution(Model):
+    PATH = ("distribution",)
+
     type: Annotated[Literal["pytorch", "mpi", "tensorflow", "ray"], AnyCase]
     process_count_per_instance: Count | None = None
     worker_count: Count | None = None
@@ -151,20 +182,30 @@ class Distribution(Part):
             raise ValueError(f"{self.type} takes no {', '.join(sorted(foreign))}. Remove it.")
         return self
 
+    @property
+    def parameter_servers(self) -> int | None:
+        """TensorFlow's `parameter_server_count`, or None if that isn't a whole number."""
+        try:
+            return int(str((self.model_extra or {}).get("parameter_server_count", 0)))
+        except ValueError:
+            return None
 
-class Resources(Part):
+
+class Resources(Model):
+    PATH = ("resources",)
+
     instance_count: Count = 1
     shm_size: (
         Annotated[str, _matching(r"[1-9]\d*[bkmgBKMG]", "digits and b, k, m or g, as in 8g")] | None
     ) = None
 
 
-class Limits(Part):
+class Limits(Model):
     timeout: Count | None = None  # seconds
 
 
 def _form(value: Any) -> str:
-    return "<mapping>" if isinstance(value, dict | Part) else "<text>"
+    return "<mapping>" if isinstance(value, dict | Model) else "<text>"
 
 
 def _unwrap_literal(value: Any) -> Any:
@@ -187,18 +228,33 @@ EnvironmentOrName = Annotated[
 ]
 
 
-class Labelled(Part):
+class Labelled(Model):
+    """What every kind of job has, a pipeline included."""
+
+    PATH = ()
+
     name: Name | None = None
     display_name: Annotated[str, Field(max_length=256)] | None = None
     experiment_name: Name | None = None
     description: Annotated[str, Field(max_length=5000)] | None = None
     tags: Annotated[Tags, Field(max_length=MAX_TAGS)] = {}
 
+    @property
+    def has_children(self) -> bool:
+        """Whether it runs other jobs, as steps or as trials, rather than a command of its own."""
+        return False
 
-class Job(Labelled):
-    command: Annotated[str, _matching(r"(?s).*\S.*", "a shell command")]
+    @property
+    def primary_metric(self) -> str | None:
+        """The metric by which its trials are ranked, if it is a sweep."""
+        return None
+
+
+class BaseJob(Labelled):
+    """A job that isn't a pipeline: it has code, an environment and data, and runs on nodes."""
+
     code: PathText | None = None
-    environment: EnvironmentOrName
+    environment: EnvironmentOrName | None = None
     environment_variables: dict[
         VariableName, Annotated[str, BeforeValidator(lambda v: "" if v is None else v)]
     ] = {}
@@ -211,7 +267,21 @@ class Job(Labelled):
     additional_includes: list[PathText] = []  # a component's; they become part of the code
 
     @property
+    @abstractmethod
+    def kind(self) -> str:
+        """The job's `type` in a job file."""
+
+    @abstractmethod
+    def to_job_file(self) -> Data:
+        """Return the keys of a job file that `az ml job create` accepts."""
+
+    @abstractmethod
+    def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:
+        """Return the job as a step in a pipeline's file. `bind` rewrites its `inputs`."""
+
+    @property
     def data_inputs(self) -> dict[str, DataInput]:
+        """The inputs that are files or folders, rather than literal values."""
         return {key: value for key, value in self.inputs.items() if isinstance(value, DataInput)}
 
     @property
@@ -220,5 +290,115 @@ class Job(Labelled):
 
     @property
     def processes_per_node(self) -> int:
-        """How many times the command is started on each node."""
+        """The distribution's `process_count_per_instance`, which is 1 by default."""
         return (self.distribution and self.distribution.process_count_per_instance) or 1
+
+    @property
+    def layout(self) -> Layout:
+        """The job's processes, and the node of each."""
+        launched = self.count_input(PROCESSES) if self.count_input(MACHINES) else None
+        if not self.distribution:
+            return Layout(self.nodes, launched_processes=launched)
+        return Layout(
+            self.nodes,
+            self.distribution.type,
+            self.processes_per_node,
+            self.distribution.worker_count,
+            self.distribution.parameter_servers or 0,
+            launched,
+        )
+
+    def count_input(self, name: str) -> int | None:
+        """Return an input's value if it is a whole number."""
+        text = self.inputs.get(name)
+        if isinstance(text, str) and text.removeprefix("-").isdecimal() and len(text) < 20:
+            return int(text)
+        return None
+
+    @property
+    def swept_inputs(self) -> Collection[str]:
+        """The inputs that take another value in each trial."""
+        return ()
+
+    @property
+    def concurrent_runs(self) -> int:
+        """The most runs of it that go on at once, each on its own nodes."""
+        return 1
+
+    def longest_seconds(self, runs_at_once: int) -> int | None:
+        """Return how long its limits let it take, or None if it has no such limit."""
+        return self.limits.timeout
+
+    @property
+    def registered_component(self) -> str | None:
+        """The registered component that it runs, if any."""
+        return None
+
+    def _file_keys(self) -> Data:
+        """Return the keys that are the same in a job file and in a pipeline's step."""
+        data = self.to_data()
+        if self.outputs:  # a blank output is written as it is typed, not as {}
+            data["outputs"] = {key: output or None for key, output in data["outputs"].items()}
+        return data
+
+
+class _WithCommand(Labelled):
+    """A class of its own, so that `command` comes before `code` in files and in findings."""
+
+    command: Annotated[str, _matching(r"(?s).*\S.*", "a shell command")]
+
+
+class CommandJob(BaseJob, _WithCommand):
+    """A job that runs a shell command on each of its nodes."""
+
+    environment: EnvironmentOrName
+
+    @property
+    def kind(self) -> str:
+        return "command"
+
+    def to_job_file(self) -> Data:
+        return as_job_file(self.kind, self._file_keys())
+
+    def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:
+        data = self._file_keys()
+        for section in data.keys() & {"inputs", "outputs"}:
+            data[section] = {key: _without_port_type(each) for key, each in data[section].items()}
+        if "inputs" in data:
+            data["inputs"] = bind(data["inputs"])
+        data.pop("description", None)  # Azure would count it among the step's settings
+        # The command goes in a component, as only that can say whether the step may be reused.
+        component = {"type": "command", **take(data, COMPONENT_KEYS), **self._ports()}
+        component["is_deterministic"] = is_deterministic
+        return {"type": "command", "component": component, **data}
+
+    def _file_keys(self) -> Data:
+        resources = {"instance_count": self.nodes, **self.resources.to_data()}
+        return super()._file_keys() | {"resources": resources}
+
+    def _ports(self) -> Data:
+        """Return the `inputs` and `outputs` that a component declares for this job."""
+        inputs = {key: {"type": self._input_type(key)} for key in self.inputs}
+        outputs = {key: {"type": each.type or "uri_folder"} for key, each in self.outputs.items()}
+        return {key: ports for key, ports in (("inputs", inputs), ("outputs", outputs)) if ports}
+
+    def _input_type(self, key: str) -> str:
+        data = self.data_inputs.get(key)
+        return (data.type or "uri_folder") if data else "string"
+
+
+def as_job_file(kind: str, data: Data) -> Data:
+    """Return the keys after the `$schema` and the `type` that a job file starts with."""
+    return {"$schema": _SCHEMA_URL.format(kind), "type": kind, **data}
+
+
+def take(data: Data, keys: Iterable[str]) -> Data:
+    """Remove these keys from `data`, and return those that it had."""
+    return {key: data.pop(key) for key in keys if key in data}
+
+
+def _without_port_type(value: Any) -> Any:
+    """Drop `type: uri_folder` from a step's input or output, since its component says so."""
+    if isinstance(value, dict) and value.get("type") == "uri_folder":
+        return {key: item for key, item in value.items() if key != "type"} or None
+    return value

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jobs.findings import Findings, nearest
 from jobs.spec.document import NULLS, Document, KeyPath, Unquoted, dotted
-from jobs.spec.validation import STAND_INS
 
 TABLE_FILE = Path(__file__).with_suffix(".json")
 
@@ -20,6 +19,17 @@ Shape = dict[str, Any]
 _FORMS = {"keys": "a mapping", "values": "a mapping", "items": "a list"}
 _FORMS |= {"text": "a single value", "typed": "a single value"}
 _COMPONENT_KEYS = ("optional", "default")
+_JOB_SHAPES = ("command", "sweep", "pipeline", "command_step", "sweep_step")
+# What stands in for a broken key, so that the checks which need a whole job can go on.
+STAND_INS: dict[str, Any] = {
+    "command": "true",
+    "environment": {"image": "none"},
+    "distribution": {"type": "pytorch"},
+    "sampling_algorithm": "random",
+    "search_space": {"none": {"type": "choice", "values": ["0"]}},
+    "objective": {"goal": "minimize", "primary_metric": "none"},
+    "limits": {"max_total_trials": 1},
+}
 
 
 @functools.cache
@@ -29,11 +39,21 @@ def _table() -> dict[str, Shape]:
 
 
 def takes_collection(path: KeyPath) -> bool:
-    """Whether this key of some kind of job may be a mapping or a list."""
-    shapes = list(_table().values())
+    """Return whether this key of some kind of job may be a mapping or a list."""
+    shapes = _shapes_at(path, _table().values())
+    return any(shape.keys() & {"keys", "values", "items", "later"} for shape in shapes)
+
+
+def is_job_key(path: KeyPath) -> bool:
+    """Return whether Azure knows this key in some kind of job."""
+    return bool(_shapes_at(path, (_table()[kind] for kind in _JOB_SHAPES)))
+
+
+def _shapes_at(path: KeyPath, tops: Iterable[Shape]) -> list[Shape]:
+    shapes = list(tops)
     for key in path:
         shapes = [child for shape in shapes if (child := _child(shape, key))]
-    return any(shape.keys() & {"keys", "values", "items", "later"} for shape in shapes)
+    return shapes
 
 
 def conform(document: Document, findings: Findings, kind: str) -> None:

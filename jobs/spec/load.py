@@ -1,28 +1,33 @@
 """A job's name or file, with the command line's overrides, to a checked job or pipeline."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER, builtin_names
+from jobs.spec._azure_only import AzureOnlyJob, lift
+from jobs.spec._containers import JobWithSteps, OneJob
 from jobs.spec.checks import check_job
 from jobs.spec.components import ComponentFiles, take_keys
-from jobs.spec.document import Document, Place, Unquoted
-from jobs.spec.job import Job, is_remote
-from jobs.spec.known_keys import conform
+from jobs.spec.document import Document, Unquoted
+from jobs.spec.job import BaseJob, CommandJob, is_remote
+from jobs.spec.known_keys import STAND_INS, conform
 from jobs.spec.overrides import apply_overrides
-from jobs.spec.passed import PassedJob, lift
 from jobs.spec.paths import locate, resolve_paths
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.steps import Flattener, StepDocument, is_registered, take_type
 from jobs.spec.sweep import SweepJob
 from jobs.spec.sweep_checks import check_sweep, sweep_as_inputs
-from jobs.spec.validation import STAND_INS, validate
+from jobs.spec.validation import validate
 from jobs.spec.yaml_reader import read_document
 
-_MODELS: dict[str, type[Job]] = {"command": Job, "sweep": SweepJob, "passed": PassedJob}
+_MODELS: dict[str, type[BaseJob]] = {
+    "command": CommandJob,
+    "sweep": SweepJob,
+    "passed": AzureOnlyJob,
+}
 _NODES = ("resources", "instance_count")
 
 
@@ -44,17 +49,20 @@ class Request:
 
 
 @dataclass(frozen=True)
-class LoadedJob:
-    job: Job
-    document: Document  # for saying where
+class LoadedJob(OneJob):
+    """A checked job, with the document that says where each of its keys was written."""
+
+    document: Document
     builtin: bool
 
 
 @dataclass(frozen=True)
-class LoadedPipeline:
-    pipeline: Pipeline
+class LoadedPipeline(JobWithSteps[LoadedJob]):
+    """A checked pipeline, with the document that says where each of its keys was written."""
+
+    job: Pipeline
     document: Document
-    steps: dict[str, LoadedJob]
+    steps: Mapping[str, LoadedJob]
 
 
 def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:
@@ -121,7 +129,7 @@ def _load_one(document: Document, kind: str, findings: Findings, builtin: bool) 
     if kind == "passed":
         conform(document, findings, "passed")
     job = resolve_paths(validate(_MODELS[kind], document, findings), document, findings)
-    if not isinstance(job, PassedJob):
+    if isinstance(job, CommandJob):
         check_job(job, document, findings)
     if isinstance(job, SweepJob):
         check_sweep(job, document, findings)
@@ -191,7 +199,7 @@ def _apply_to_steps(
 def _set_compute(document: Document, at: tuple[str, ...], request: Request) -> None:
     if request.compute:
         compute = f"azureml:{request.compute.removeprefix('azureml:')}"
-        document.put(at, compute, Place("--compute", Path.cwd(), True))
+        document.override(at, compute, "--compute")
 
 
 def _set_nodes(document: Document, request: Request, findings: Findings) -> None:
@@ -199,7 +207,7 @@ def _set_nodes(document: Document, request: Request, findings: Findings) -> None
         return
     if document.place(*_NODES).overridden and str(document.get(*_NODES)) != str(request.nodes):
         findings.refuse("--nodes", f"{document.where(*_NODES)} gives another count. Keep one.")
-    document.put(_NODES, Unquoted(request.nodes), Place("--nodes", Path.cwd(), True))
+    document.override(_NODES, Unquoted(request.nodes), "--nodes")
 
 
 def _include_environment(document: Document, findings: Findings) -> None:

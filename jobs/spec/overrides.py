@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from jobs.findings import Findings, RefusedError, refusal, suggest
-from jobs.spec.document import NULLS, Document, KeyPath, Place, Unquoted, dotted
+from jobs.spec.document import NULLS, Document, KeyPath, Unquoted, dotted
 from jobs.spec.known_keys import takes_collection
 from jobs.spec.yaml_reader import MAX_DEPTH, read_value
 
@@ -56,7 +55,7 @@ def _apply(document: Document, path: KeyPath, text: str, findings: Findings) -> 
         raise refusal(label, f"The pipeline has no step '{path[1]}'. {remedy}")
     if _is_input(path) and document.get(*path, "path") and text not in NULLS:
         path = (*path, "path")  # as a literal, the data would never be mounted
-    document.put(path, _value(path, text, label, findings), Place(label, Path.cwd(), True))
+    document.override(path, _value(path, text, label, findings), label)
 
 
 def _value(path: KeyPath, text: str, label: str, findings: Findings) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jobs.findings import Findings, suggest
 from jobs.spec.document import Document, KeyPath, dotted
-from jobs.spec.job import Environment, Job, is_remote
+from jobs.spec.job import BaseJob, Environment, is_remote
 
 
 def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Path | None:
@@ -35,7 +35,7 @@ def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Pa
     return None
 
 
-def resolve_paths(job: Job, document: Document, findings: Findings) -> Job:
+def resolve_paths(job: BaseJob, document: Document, findings: Findings) -> BaseJob:
     """The job with each local path made absolute, and of the kind that its key wants."""
 
     def resolve(at: KeyPath, text: str, wanted: str | None, remedy: str = "") -> str:

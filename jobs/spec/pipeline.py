@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple, Self
 
-from jobs.spec.job import Job, Key, Labelled, Part
+from jobs.spec.job import BaseJob, Key, Labelled, Model
 
 NESTING = "__"  # a nested pipeline's steps become OUTER__INNER
 _UPSTREAM = re.compile(r"\$\{\{parent\.jobs\.(\w+)\.outputs\.(\w+)\}\}")
@@ -24,12 +24,14 @@ class Source(NamedTuple):
         return f"${{{{parent.jobs.{self.step}.outputs.{self.output}}}}}"
 
 
-class Settings(Part):
+class Settings(Model):
+    PATH = ("settings",)
+
     continue_on_step_failure: bool = True
     force_rerun: bool = False
 
 
-class Step(Part):
+class Step(Model):
     """What a step has beside its job."""
 
     is_deterministic: bool = True
@@ -44,8 +46,17 @@ class Pipeline(Labelled):
     outputs: dict[Key, Source] = {}
     steps: dict[str, Step] = {}
 
+    @property
+    def kind(self) -> str:
+        """The job's `type` in a job file."""
+        return "pipeline"
 
-def sources_of(job: Job) -> dict[str, Source]:
+    @property
+    def has_children(self) -> bool:
+        return True
+
+
+def sources_of(job: BaseJob) -> dict[str, Source]:
     """A step's inputs that other steps write."""
     parsed = {key: Source.parse(data.path) for key, data in job.data_inputs.items()}
     return {key: source for key, source in parsed.items() if source}

@@ -36,7 +36,9 @@ def check_requirements(lines: Iterable[Line], findings: Findings) -> str:
         if not line or _IN_THE_SNAPSHOT.fullmatch(line):
             continue
         if problem := _problem(line):
-            findings.object_to(where, f"{problem}, or name another list with --requirements.")
+            findings.refuse_unless_forced(
+                where, f"{problem}, or name another list with --requirements."
+            )
         else:
             kept.append(f"{line}\n")
     return "".join(kept)

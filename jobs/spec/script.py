@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import IMAGE_FOLDER
 from jobs.spec.document import Document, Place
-from jobs.spec.job import Job, experiment_named_after, is_remote
+from jobs.spec.job import BaseJob, CommandJob, experiment_named_after, is_remote
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
 from jobs.spec.script_arguments import ScriptArguments
 
@@ -30,9 +30,9 @@ def is_script(request: Request) -> bool:
     return found
 
 
-def launches_a_script(job: Job) -> bool:
+def launches_a_script(job: BaseJob) -> bool:
     """Also true of the job file that was printed for one."""
-    return _LAUNCHER in job.command
+    return isinstance(job, CommandJob) and _LAUNCHER in job.command
 
 
 class Script(NamedTuple):

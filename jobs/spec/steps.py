@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass
 
 from jobs.findings import Findings, RefusedError, nearest, refusal, suggest
+from jobs.spec._azure_only import AZURE_ONLY_TYPES, lift_automl_data
 from jobs.spec.bindings import Scope
 from jobs.spec.components import ComponentFiles, connect_ports, read_flag, take_keys
 from jobs.spec.document import Document
 from jobs.spec.job import is_remote
 from jobs.spec.known_keys import conform
-from jobs.spec.passed import AZURE_ONLY_TYPES, lift_automl_data
 from jobs.spec.pipeline import NESTING, Source, Step
 
 MAX_STEPS, MAX_NESTING = 1000, 10

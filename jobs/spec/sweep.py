@@ -1,14 +1,29 @@
 """A sweep: a command job that runs once for each draw from a search space."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
-from jobs.spec.job import AnyCase, Count, Job, Key, Limits, Part
+from jobs.spec import expressions
+from jobs.spec.document import Unquoted
+from jobs.spec.job import (
+    COMPONENT_KEYS,
+    AnyCase,
+    CommandJob,
+    Count,
+    Data,
+    Key,
+    Limits,
+    Model,
+    as_job_file,
+    take,
+)
+from jobs.spec.known_keys import as_typed
 
 MAX_TRIALS = 1000
+_TRIAL_KEYS = (*COMPONENT_KEYS, "environment_variables", "resources", "distribution")
 UNSAMPLED = "0"  # the value of a swept input until a trial is drawn
 _EXPRESSION_KEYS = {
     "choice": {"values"},
@@ -28,7 +43,7 @@ Trials = Annotated[Count, Field(le=MAX_TRIALS)]
 Intervals = Annotated[int, Field(ge=0)]
 
 
-class Expression(Part):
+class Expression(Model):
     """What one parameter is drawn from. The bounds of the log types are exponents."""
 
     type: Annotated[
@@ -60,8 +75,24 @@ class Expression(Part):
     def to_data(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
+    @property
+    def input_type(self) -> str:
+        """The type of the component's input that takes the drawn value."""
+        if self.type != "choice":
+            return "integer" if self.type == "randint" else "number"
+        kinds = {type(_typed_choice(value)) for value in self.values}
+        if kinds == {int}:
+            return "integer"
+        return "number" if kinds <= {int, float} else "string"
 
-class Sampling(Part):
+
+def _typed_choice(value: Any) -> Any:
+    """Return a choice as a number where that changes no digit. The SDK takes no boolean."""
+    typed = as_typed(Unquoted(value)) if isinstance(value, str) else value
+    return value if isinstance(typed, bool) else typed
+
+
+class Sampling(Model):
     type: Annotated[Literal["random", "grid", "bayesian"], AnyCase]
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     rule: Annotated[Literal["random", "sobol"], AnyCase] | None = None
@@ -78,12 +109,12 @@ class Sampling(Part):
         return math.e if self.logbase in (None, "e") else float(str(self.logbase))
 
 
-class Objective(Part):
+class Objective(Model):
     goal: Annotated[Literal["minimize", "maximize"], AnyCase]
     primary_metric: Annotated[str, Field(min_length=1)]
 
 
-class Policy(Part):
+class Policy(Model):
     """When a trial is stopped early. Each report of the primary metric is one interval."""
 
     type: Annotated[Literal["bandit", "median_stopping", "truncation_selection"], AnyCase]
@@ -108,7 +139,7 @@ class SweepLimits(Limits):
     trial_timeout: Count | None = None
 
 
-class SweepJob(Job):
+class SweepJob(CommandJob):
     """The trial's keys are at the top, and each swept parameter is one of its inputs."""
 
     sampling_algorithm: Annotated[
@@ -124,6 +155,59 @@ class SweepJob(Job):
         return super().to_data() | {"search_space": space}
 
     @property
+    def kind(self) -> str:
+        return "sweep"
+
+    @property
+    def has_children(self) -> bool:
+        return True
+
+    @property
+    def primary_metric(self) -> str:
+        return self.objective.primary_metric
+
+    @property
+    def swept_inputs(self) -> Collection[str]:
+        return self.search_space.keys()
+
+    @property
+    def concurrent_runs(self) -> int:
+        return self.concurrent_trials
+
+    def longest_seconds(self, runs_at_once: int) -> int | None:
+        rounds = math.ceil(self.trials / runs_at_once)
+        of_trials = self.limits.trial_timeout and self.limits.trial_timeout * rounds
+        return min(filter(None, [self.limits.timeout, of_trials]), default=None)
+
+    def to_job_file(self) -> Data:
+        def as_parameter(slot: expressions.Slot) -> str:
+            is_swept = slot.section == "inputs" and slot.name in self.search_space
+            return str(expressions.Slot("search_space", slot.name) if is_swept else slot)
+
+        data = self._file_keys() | {"command": expressions.substitute(self.command, as_parameter)}
+        trial = take(data, _TRIAL_KEYS)
+        return as_job_file(self.kind, data | {"trial": trial})
+
+    def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:
+        data = super().to_step(bind, is_deterministic=is_deterministic)
+        trial = data.pop("component") | take(data, ["distribution"])
+        del data["type"]
+        return {"type": self.kind, "trial": trial, **data}
+
+    def _file_keys(self) -> Data:
+        data = super()._file_keys()
+        data["inputs"] = {k: v for k, v in data["inputs"].items() if k not in self.search_space}
+        for expression in data["search_space"].values():
+            if "values" in expression:
+                expression["values"] = [*map(_typed_choice, expression["values"])]
+        return data
+
+    def _input_type(self, key: str) -> str:
+        if key in self.search_space:
+            return self.search_space[key].input_type
+        return super()._input_type(key)
+
+    @property
     def trials(self) -> int:
         """How many there are at most."""
         most = self.limits.max_total_trials
@@ -135,9 +219,9 @@ class SweepJob(Job):
     def concurrent_trials(self) -> int:
         return min(self.trials, self.limits.max_concurrent_trials or MAX_TRIALS)
 
-    def trial(self, parameters: Mapping[str, str]) -> Job:
+    def trial(self, parameters: Mapping[str, str]) -> CommandJob:
         data = {key: value for key, value in self.to_data().items() if key not in SWEEP_KEYS}
-        return Job.model_validate(data).replace(
+        return CommandJob.model_validate(data).replace(
             inputs=self.inputs | dict(parameters), limits=Limits(timeout=self.limits.trial_timeout)
         )
 

@@ -49,7 +49,7 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
                 f"is {expression.type}. Change it, or sample at random.",
             )
         if name not in used and not findings.refused:
-            findings.object_to(
+            findings.refuse_unless_forced(
                 where, f"The command doesn't use '{name}', so it would change nothing. Pass it."
             )
         if expression.type.endswith("loguniform"):

@@ -9,20 +9,11 @@ from pydantic_core import ErrorDetails
 
 from jobs.findings import Findings, suggest
 from jobs.spec.document import Document, KeyPath, dotted
-from jobs.spec.job import Part
+from jobs.spec.job import Model
+from jobs.spec.known_keys import STAND_INS
 
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=Model)
 
-# What stands in for a broken key, so that the checks which need a whole job can go on.
-STAND_INS: dict[str, Any] = {
-    "command": "true",
-    "environment": {"image": "none"},
-    "distribution": {"type": "pytorch"},
-    "sampling_algorithm": "random",
-    "search_space": {"none": {"type": "choice", "values": ["0"]}},
-    "objective": {"goal": "minimize", "primary_metric": "none"},
-    "limits": {"max_total_trials": 1},
-}
 _EXAMPLES = {
     "command": "command: python train.py",
     "environment": "environment: {image: python:3.11}",

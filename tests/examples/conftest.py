@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs.local.conda import build_once
+from jobs.local._environments.conda import build_once
 from jobs.progress import Progress
 
 # Our guard sees only Python's sockets, and TensorFlow's server listens on every interface. In a

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import requests
 
-from jobs.local.machine import reserved_port
+from jobs.local._nodes.machine import reserved_port
 from tests.engine.stack import Stack
 from tests.installed.conftest import UV, Installation, uv
 from tests.project import REPOSITORY, eventually, read

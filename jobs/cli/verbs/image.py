@@ -19,7 +19,9 @@ def run(args: argparse.Namespace) -> ExitStatus:
     findings.raise_if_refused()
     terminal.report(findings)
     # Its data needn't be read.
-    parts = stage_plan(draft.map(lambda part: part.with_job(inputs={})), settings.home()).parts
+    parts = stage_plan(
+        draft.map_jobs(lambda _, part: part.with_job(inputs={})), settings.home()
+    ).all_jobs
     buildable = [part for part in parts.values() if build_context(part.job)] or [*parts.values()]
     built = []
     for version, part in {part.versions.environment: part for part in buildable}.items():

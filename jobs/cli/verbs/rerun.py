@@ -27,5 +27,7 @@ def _check_resumable(run: Run, plan: AnyPlan, findings: Findings) -> None:
         )
     elif plan.kind == "sweep":
         findings.refuse(run.name, "A sweep draws its trials anew. Leave out --resume.")
-    elif not any(o.is_mounted for part in plan.parts.values() for o in part.job.outputs.values()):
+    elif not any(
+        o.is_mounted for part in plan.all_jobs.values() for o in part.job.outputs.values()
+    ):
         findings.refuse(run.name, "It has no mounted output to resume from. Leave out --resume.")

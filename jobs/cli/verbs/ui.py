@@ -4,8 +4,8 @@ import os
 from jobs import settings
 from jobs.cli import terminal
 from jobs.cli.terminal import ExitStatus
-from jobs.local.machine import LOOPBACK
-from jobs.local.mlflow_ui import ui_command
+from jobs.local._nodes.machine import LOOPBACK
+from jobs.local._tracking.database import ui_command
 
 
 def run(args: argparse.Namespace) -> ExitStatus:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs.azure.session import RETRIES
+from jobs.azure._service.session import RETRIES
 from tests.project import PYTORCH
 from tests.stand_in.cluster import Cluster
 
@@ -221,7 +221,7 @@ def test_ctrl_c_leaves_the_job_running_and_the_path_needs_nothing_of_posix(azure
     )
     assert f"amlstack logs {name} --follow --stack-outputs dev.json" in said
     assert f"amlstack cancel {name} --stack-outputs dev.json" in said
-    assert "jobs.azure.sdk" in imported
+    assert "jobs.azure._service.sdk" in imported
     assert not [
         module for module in imported if module.startswith(("jobs.local", "mlflow", "torch"))
     ]

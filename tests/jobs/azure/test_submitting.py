@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
-from jobs.azure.cloud import CLOUDS
-from jobs.azure.login import credential_chain
-from jobs.azure.session import RETRIES
+from jobs.azure._service.cloud import CLOUDS
+from jobs.azure._service.login import credential_chain
+from jobs.azure._service.session import RETRIES
 from tests.microsoft_examples import example_jobs
 
 UPLOADS = "^PUT /standin/"
@@ -242,7 +242,9 @@ def test_no_login_no_role_and_no_workspace_each_say_how_to_mend_it(azure, monkey
 
 def test_a_managed_identity_is_used_only_when_asked(monkeypatch):
     """Nothing is asked for a token here."""
-    monkeypatch.setattr("jobs.azure.login.ManagedIdentityCredential", lambda client_id: client_id)
+    monkeypatch.setattr(
+        "jobs.azure._service.login.ManagedIdentityCredential", lambda client_id: client_id
+    )
     for name in ("AZURE_CLIENT_ID", "AZURE_TENANT_ID", "AZURE_FEDERATED_TOKEN_FILE"):
         monkeypatch.setenv(name, "a")
     chain = credential_chain(CLOUDS["AzureCloud"], None)

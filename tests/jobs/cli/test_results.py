@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.backend import Report, finite_metrics
+from jobs.backend import MetricPoint, finite_metrics
 from jobs.cli.curves import curve, drawable, print_curves
 
 LOGGING = """
@@ -71,7 +71,7 @@ def test_pipelines_are_compared_step_by_step(local):
     ],
 )
 def test_a_curve_has_each_step_once_or_else_each_report(reports, points):
-    assert drawable(curve([Report(*report) for report in reports])) == points
+    assert drawable(curve([MetricPoint(*report) for report in reports])) == points
 
 
 def test_divergence_shows(capsys):
@@ -84,6 +84,6 @@ def test_divergence_shows(capsys):
 
 @given(st.lists(st.tuples(st.integers(-(2**63), 2**63), st.integers(), st.floats()), max_size=200))
 def test_whatever_was_logged_can_be_drawn(capsys, reports):
-    if len(drawable(points := curve([Report(*report) for report in reports]))) > 1:
+    if len(drawable(points := curve([MetricPoint(*report) for report in reports]))) > 1:
         print_curves({"[red]x": points})
         assert capsys.readouterr().out.split("\n")[1].split()[0] == "[red]x"

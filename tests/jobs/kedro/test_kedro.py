@@ -109,7 +109,7 @@ def test_on_a_stack_tags_choose_clusters_and_no_key_is_sent(azure):
 
 def test_kedro_azuremls_mark_works_and_remote_data_is_never_reused(project):
     plan = project.plan(job="sums", kedro_pipeline="other")
-    job = plan.parts["other"].job
+    job = plan.steps["other"].job
     assert (job.distribution.type, job.nodes, job.processes_per_node) == ("mpi", 3, 2)
     assert not plan.job.steps["other"].is_deterministic
 

@@ -8,7 +8,7 @@ import pytest
 
 from jobs.cli.progress import TerminalProgress
 from jobs.findings import RefusedError
-from jobs.local.conda import build_once
+from jobs.local._environments.conda import build_once
 from jobs.progress import Progress
 from tests.project import eventually, read
 

@@ -9,7 +9,7 @@ import pytest
 
 from amlstack_runtime import Topology
 from jobs.findings import RefusedError
-from jobs.local.mpirun import Mpirun
+from jobs.local._environments.mpirun import Mpirun
 from tests.gpus import pretend_gpus
 from tests.project import eventually, read
 

@@ -108,7 +108,7 @@ def test_the_launcher_and_the_supervisor_are_killed(local, start):
 
 def test_the_next_command_clears_up_after_all_our_processes_were_killed(local, start):
     start("--detach", env={"KEEP": "1"}).communicate()
-    ours = helpers(local, "jobs.local.supervisor") + helpers(local, "jobs.local.warden")
+    ours = helpers(local, "jobs.local.supervisor") + helpers(local, "jobs.local._ranks.runner")
     for act in (psutil.Process.suspend, psutil.Process.kill):
         for process in ours:
             act(process)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs.local.machine import Share, divide, reserved_port
+from jobs.local._nodes.machine import Share, divide, reserved_port
 from tests.gpus import pretend_gpus
 from tests.project import PYTORCH, eventually, read
 

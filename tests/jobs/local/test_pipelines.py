@@ -164,7 +164,7 @@ def test_a_pipeline_that_is_ended_leaves_nothing_running_and_can_be_resumed(loca
     if how == "cancel":
         local.cli("cancel", name)
     else:
-        (conductor,) = [p for p in local.processes() if "jobs.local.conductor" in p.cmdline()]
+        (conductor,) = [p for p in local.processes() if "jobs.local._scheduler" in p.cmdline()]
         conductor.kill()
     eventually(lambda: not local.processes())
     run = local.json("show", name)

@@ -4,8 +4,8 @@ import statistics
 
 import pytest
 
-from jobs.local.conductor.policies import is_checked_at, should_stop
-from jobs.local.conductor.sampling import Sampler
+from jobs.local._scheduler.policies import is_checked_at, should_stop
+from jobs.local._scheduler.sampling import Sampler
 from jobs.spec.sweep import Policy, SweepJob
 from tests.project import read
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.findings import Findings
-from jobs.plan import tree
+from jobs.plan._files import tree
 from tests.project import REPOSITORY
 
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64 + "\n-----END PRIVATE KEY-----\n"

@@ -64,8 +64,8 @@ def edited(project, old, new, file="job.yml"):
 
 def test_a_step_is_its_component_with_the_pipelines_values(project):
     plan = project.plan()
-    assert list(plan.parts) == ["prepare", "train"]
-    train, prepare = plan.parts["train"].job, plan.parts["prepare"].job
+    assert list(plan.steps) == ["prepare", "train"]
+    train, prepare = plan.steps["train"].job, plan.parts["prepare"].job
     assert (train.inputs["lr"], train.inputs["style"], train.inputs["data"].mode) == (
         "0.10",
         "plain",
@@ -79,7 +79,7 @@ def test_a_step_is_its_component_with_the_pipelines_values(project):
 
 def test_flags_reach_the_steps(project):
     plan = project.plan("inputs.rate=1e-2", "jobs.train.inputs.epochs=3", nodes=3, compute="big")
-    train, prepare = plan.parts["train"].job, plan.parts["prepare"].job
+    train, prepare = plan.steps["train"].job, plan.parts["prepare"].job
     assert (train.inputs["lr"], train.inputs["epochs"]) == ("1e-2", "3")
     assert (train.nodes, prepare.nodes) == (3, 1)
     assert (train.compute, prepare.compute) == ("azureml:t4", "azureml:big")
@@ -102,7 +102,7 @@ def test_a_pipelines_input_never_runs_as_shell_code(project):
         "inputs.x=$(rm -rf ~)",
         "jobs.prepare.inputs.text=a ${{parent.inputs.x}}",
     ]
-    job = project.plan(*overrides).parts["prepare"].job
+    job = project.plan(*overrides).steps["prepare"].job
     assert "inputs.text" not in job.command
     assert "-rf" in job.environment_variables.values()
 
@@ -142,14 +142,14 @@ def test_nested_pipelines_are_flattened(project):
         """,
     )
     plan = project.plan()
-    assert list(plan.parts) == ["a__first", "a__second", "b__first", "b__second"]
-    assert [part.job.inputs["lr"] for part in plan.parts.values()] == ["0.5", "0.5", "0.25", "0.25"]
-    assert plan.parts["a__first"].job.inputs["data"].path == str(project.folder / "rows")
+    assert list(plan.steps) == ["a__first", "a__second", "b__first", "b__second"]
+    assert [part.job.inputs["lr"] for part in plan.steps.values()] == ["0.5", "0.5", "0.25", "0.25"]
+    assert plan.steps["a__first"].job.inputs["data"].path == str(project.folder / "rows")
     assert (
-        plan.parts["b__first"].job.inputs["data"].path == "${{parent.jobs.a__second.outputs.model}}"
+        plan.steps["b__first"].job.inputs["data"].path == "${{parent.jobs.a__second.outputs.model}}"
     )
     assert plan.job.outputs == {"kept": ("b__second", "model")}
-    assert plan.parts["b__second"].job.outputs["model"].mode == "upload"
+    assert plan.steps["b__second"].job.outputs["model"].mode == "upload"
 
 
 @pytest.mark.parametrize("word", ["no", "Off", '"false"', "0"])
@@ -173,7 +173,7 @@ def test_a_nested_pipeline_hands_down_its_flag_and_must_write_its_outputs(projec
 def test_a_components_includes_join_its_code(project):
     project.write("shared/tools.py")
     edited(project, "code: src", "code: src\nadditional_includes: [../shared]", "parts/train.yml")
-    code = project.home / "snapshots" / project.plan().parts["train"].versions.code
+    code = project.home / "snapshots" / project.plan().steps["train"].versions.code
     assert sorted(file.relative_to(code).as_posix() for file in code.rglob("*.py")) == [
         "shared/tools.py",
         "train.py",

@@ -1,0 +1,1 @@
+MOVED: dict[str, str] = {}

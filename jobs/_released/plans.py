@@ -1,0 +1,54 @@
+"""Released functions on jobs and plans, whose work `Layout` and the kinds of job now do."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jobs.plan.plan import AnyPlan, Plan
+from jobs.plan.planner import AnyDraft, Draft
+from jobs.spec._containers import OneJob
+from jobs.spec._layout import Role as Role
+from jobs.spec._layout import Task as Task
+from jobs.spec.job import BaseJob
+
+
+def distribution_of(job: BaseJob) -> str | None:
+    return job.layout.distribution
+
+
+def parameter_servers(job: BaseJob) -> int:
+    count = job.distribution.parameter_servers if job.distribution else 0
+    if count is None:
+        raise ValueError("parameter_server_count isn't a whole number.")
+    return count
+
+
+def workers(job: BaseJob) -> int:
+    return job.layout.workers
+
+
+def tasks_of(job: BaseJob) -> list[Task]:
+    return job.layout.tasks
+
+
+def world_size(job: BaseJob) -> int:
+    return job.layout.world_size
+
+
+def job_data(job: BaseJob) -> dict[str, Any]:
+    return job.to_job_file()
+
+
+def map_plans(self: AnyPlan, change: Callable[[str, Plan], Plan]) -> AnyPlan:
+    return self.map_jobs(lambda step, plan: change(step or "", plan))
+
+
+def map_drafts(self: AnyDraft, change: Callable[[Draft], Draft]) -> AnyDraft:
+    return self.map_jobs(lambda _, draft: change(draft))
+
+
+def _parts(self: OneJob) -> Mapping[str, OneJob]:
+    return {"": self}
+
+
+parts = property(_parts)
+empty_command = property(lambda self: "")

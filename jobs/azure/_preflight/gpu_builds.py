@@ -1,0 +1,93 @@
+"""Precisions and builds of PyTorch that can't run, as far as the job's text shows them."""
+
+import itertools
+import re
+
+from infra.catalogue import Hardware
+from jobs.findings import Findings
+from jobs.plan._command.shell import simple_commands
+from jobs.plan._files.layers import layered_requirements
+from jobs.plan.planner import Draft
+from jobs.spec.job import Environment
+from jobs.spec.requirements import as_requirement
+from jobs.spec.text import decode
+
+Version = tuple[int, int]
+_BF16 = re.compile(r"(?i)(--(use[-_])?)?b(f|float)16(-mixed|-true)?")
+_CUDA = re.compile(r"(?i)cuda[-_:]?(\d\d)\.(\d)|\bcu(1\d)(\d)\b")
+_TORCH_IMAGE = re.compile(r"pytorch/pytorch:2\.([1-9]\d*)\.(\d+)")
+# The oldest GPU that PyTorch's builds have code for, from a CUDA release on.
+_OLDEST_GPU: dict[Version, Version] = {(13, 0): (7, 5), (12, 8): (7, 0), (12, 0): (5, 0)}
+# The first CUDA release that knows a GPU.
+_OLDEST_CUDA: dict[Version, Version] = {(10, 0): (12, 8), (9, 0): (11, 8), (8, 0): (11, 0)}
+
+
+def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Findings) -> None:
+    if not size.compute_capability:
+        return
+    major, minor = map(int, size.compute_capability.split("."))
+    capability, gpu = (major, minor), f"{size.name} (compute capability {major}.{minor})"
+    if major < 8 and _asks_for_bf16(command):
+        findings.refuse_unless_forced(
+            draft.document.where("command"),
+            f"The job asks for bf16, which {gpu} lacks. Use fp16, or a newer GPU.",
+        )
+    if not (match := _CUDA.search(_image_name(draft))):
+        return
+    cuda = (int(match[1] or match[3]), int(match[2] or match[4]))
+    where, built = draft.document.where("environment"), "The image is for CUDA {}.{}".format(*cuda)
+    if any(cuda >= release and capability < oldest for release, oldest in _OLDEST_GPU.items()):
+        findings.refuse_unless_forced(
+            where, f"{built}, which has dropped {gpu}. Use a CUDA 12.6 build."
+        )
+    elif any(capability >= kind and cuda < oldest for kind, oldest in _OLDEST_CUDA.items()):
+        findings.refuse_unless_forced(
+            where, f"{built}, which is older than {gpu}. Use a newer build."
+        )
+    elif cuda >= (13, 0):
+        findings.warn(where, f"{built}, which needs driver 580. Check the node's with nvidia-smi.")
+
+
+def check_layered_torch(draft: Draft, findings: Findings) -> None:
+    """A layer keeps its image's torch, and Azure would take minutes to fail on another."""
+    if not (base := _TORCH_IMAGE.search(_image_name(draft))):
+        return
+    minor, patch = map(int, base.groups())
+    # torchvision has been 15 minor versions ahead since torch 2.1.
+    present = {"torch": f"2.{minor}.{patch}", "torchvision": f"0.{minor + 15}.{patch}"}
+    lines = layered_requirements(draft.sources.requirements, draft.sources.environment)
+    for wanted in filter(None, map(as_requirement, lines.splitlines())):
+        if (version := present.get(wanted.name.lower())) and version not in wanted.specifier:
+            findings.refuse_unless_forced(
+                draft.document.where("environment"),
+                f"The requirements ask for {wanted}, and the image has {version}. Loosen "
+                "that line, or name another image with --set environment.image=NAME.",
+            )
+
+
+def _asks_for_bf16(command: str) -> bool:
+    """As a flag or a value, and not switched off."""
+    parts = [
+        part for words in simple_commands(command) for word in words for part in word.split("=")
+    ]
+    pairs = itertools.pairwise([*parts, ""])
+    return any(
+        _BF16.fullmatch(part) and after.lower() not in ("0", "false", "no") for part, after in pairs
+    )
+
+
+def _image_name(draft: Draft) -> str:
+    """Or for a build context, that of the base of its last stage."""
+    environment = draft.job.environment
+    if not isinstance(environment, Environment):
+        return environment or ""
+    files = draft.sources.environment or {}
+    dockerfile = environment.build and files.get(
+        environment.build.dockerfile_path.removeprefix("./")
+    )
+    if not dockerfile:
+        return environment.image or ""
+    text = decode(dockerfile.read_bytes(), errors="replace")
+    defaults = dict(reversed(re.findall(r"(?mi)^ARG\s+(\w+)=(\S+)", text)))
+    bases = re.findall(r"(?mi)^FROM\s+(?:--\S+\s+)*(\S+)", text) or [""]
+    return re.sub(r"\$\{?(\w+)\}?", lambda name: defaults.get(name[1], ""), bases[-1])

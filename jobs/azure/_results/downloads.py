@@ -1,0 +1,59 @@
+"""Fetch a job's files into the layout that a local job has."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from jobs.azure._results.job import AzureJob
+from jobs.azure._service.blobs import BlobFolder
+from jobs.azure._service.workspace import Workspace
+from jobs.backend import UnreachableError
+from jobs.findings import RefusedError, refusal
+from jobs.progress import Progress
+
+_AT_THE_TOP = ("azureml-logs", "logs", "outputs", "system_logs", "user_logs")
+
+
+def download_job(
+    workspace: Workspace,
+    job: AzureJob,
+    writers: Mapping[str, tuple[AzureJob, str]],
+    target: Path,
+    progress: Progress,
+) -> None:
+    """`writers` has the run and the output behind each named output."""
+    found = job.artifacts.list()
+    total = sum(blob.size for blob in found.values())
+    transfers: list[tuple[BlobFolder, dict[str, Path]]] = [
+        (job.artifacts, {name: _artifact_path(target, name) for name in found})
+    ]
+    for key, (writer, output) in writers.items():
+        try:
+            folder = workspace.folder(writer.output_uri(output))
+        except UnreachableError:
+            raise
+        except RefusedError as refused:
+            progress.say(f"The output '{key}' is left out. {refused.findings[0].message}")
+            continue
+        found = folder.list()
+        if not found:
+            progress.say(f"The output '{key}' has no files at {folder.url}.")
+        total += sum(blob.size for blob in found.values())
+        below = _inside(target, f"named-outputs/{key}")
+        transfers.append((folder, {name: _inside(below, name or key) for name in found}))
+    if not any(files for _, files in transfers) and job.kind == "command" and not job.parent:
+        raise refusal(
+            job.name, "The job has no files in storage. `amlstack show` says how it ended."
+        )
+    with progress.transfer(f"Downloading {job.name}", total) as advance:
+        for folder, files in transfers:
+            folder.download(files, advance)
+
+
+def _artifact_path(target: Path, name: str) -> Path:
+    return _inside(target if name.partition("/")[0] in _AT_THE_TOP else target / "artifacts", name)
+
+
+def _inside(folder: Path, name: str) -> Path:
+    """A blob's name may hold `..`, a backslash or a drive, and must stay a name."""
+    parts = [part.replace("\\", "%5C").replace(":", "%3A") for part in name.split("/")]
+    return folder.joinpath(*(part.replace(".", "%2E") if part == ".." else part for part in parts))

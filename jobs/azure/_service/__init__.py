@@ -1,0 +1,1 @@
+"""The connection to Azure: login, requests, replies and storage."""

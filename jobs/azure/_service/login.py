@@ -1,0 +1,49 @@
+"""Log in through an explicit chain. DefaultAzureCredential would probe the metadata address."""
+
+import os
+import threading
+import time
+from typing import Any
+
+from azure.core.credentials import AccessToken, TokenCredential
+from azure.identity import (
+    AzureCliCredential,
+    ChainedTokenCredential,
+    EnvironmentCredential,
+    ManagedIdentityCredential,
+    WorkloadIdentityCredential,
+)
+
+from jobs.azure._service.cloud import Cloud
+
+_RENEW_SECONDS = 300
+
+
+def credential_chain(cloud: Cloud, tenant_id: str | None) -> list[TokenCredential]:
+    if identity := os.environ.get("AMLSTACK_MANAGED_IDENTITY"):
+        return [ManagedIdentityCredential(client_id=None if identity == "system" else identity)]
+    authority = cloud.active_directory
+    chain: list[TokenCredential] = [EnvironmentCredential(authority=authority)]
+    workload = ("AZURE_FEDERATED_TOKEN_FILE", "AZURE_CLIENT_ID", "AZURE_TENANT_ID")
+    if all(os.environ.get(name) for name in workload):
+        chain.append(WorkloadIdentityCredential(authority=authority))
+    return [*chain, AzureCliCredential(tenant_id=tenant_id or "", process_timeout=60)]
+
+
+class Login:
+    """One token for each scope, shared by all clients, as the Azure CLI takes a second for each."""
+
+    def __init__(self, cloud: Cloud, tenant_id: str | None) -> None:
+        self._chain = ChainedTokenCredential(*credential_chain(cloud, tenant_id))
+        self._tokens: dict[tuple[str, ...], AccessToken] = {}
+        self._lock = threading.Lock()
+
+    def get_token(self, *scopes: str, claims: str | None = None, **_: Any) -> AccessToken:
+        with self._lock:
+            token = self._tokens.get(scopes)
+            if claims or token is None or token.expires_on - time.time() < _RENEW_SECONDS:
+                token = self._tokens[scopes] = self._chain.get_token(*scopes, claims=claims)
+            return token
+
+    def forget(self) -> None:
+        self._tokens.clear()

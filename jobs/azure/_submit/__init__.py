@@ -1,0 +1,1 @@
+"""Upload what a plan needs, and create the job."""

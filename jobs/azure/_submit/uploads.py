@@ -1,0 +1,130 @@
+"""Send what a plan has on this machine to Azure, each version once."""
+
+import functools
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from jobs.azure._service.prefetch import Lookup
+from jobs.azure._service.workspace import OUR_FILES, Workspace
+from jobs.backend import Aspect
+from jobs.image.building import build_context
+from jobs.plan._files.snapshots import file_digest, tree_version
+from jobs.plan._files.tree import Tree, all_files, data_files
+from jobs.plan.plan import Plan
+from jobs.plan.references import Reference
+from jobs.progress import Progress
+from jobs.spec.job import Environment, is_remote
+
+# A version's image is built by Azure under the first name, or pushed by us under the second.
+ENVIRONMENT, PUSHED_ENVIRONMENT = "amlstack", "amlstack-pushed"
+_CONTEXTS = f"{OUR_FILES}/contexts"
+
+
+class _Input(NamedTuple):
+    uri: str
+    files: Tree
+
+
+class Uploader:
+    """Steps often share their files, which are then looked for once."""
+
+    def __init__(self, workspace: Workspace, progress: Progress) -> None:
+        self._workspace, self._progress = workspace, progress
+        self._code = functools.cache(self._upload_code)
+        self._input = functools.cache(_locate_input)
+        self._present = functools.cache(lambda uri: workspace.folder(uri).list())
+        self._sent: set[str] = set()
+        self._environments: dict[str | None, str | None] = {}
+
+    def questions(self, plans: Collection[Plan]) -> Iterator[Lookup]:
+        """Those that `upload` will ask, each once."""
+        for code in {plan.job.code for plan in plans}:
+            if code and not is_remote(code):
+                yield functools.partial(self._workspace.has_code, Path(code).name)
+        for reference in {reference for plan in plans for reference in _environments(plan)}:
+            yield functools.partial(self._workspace.environment, reference)
+        for path in {data.path for plan in plans for data in plan.job.data_inputs.values()}:
+            if not is_remote(path):
+                yield functools.partial(self._present, self._input(Path(path)).uri)
+
+    def upload(self, plan: Plan) -> Plan:
+        """The plan, naming only what is in Azure."""
+        job, version = plan.job, plan.versions.environment
+        inputs = dict(job.inputs)
+        for key, data in job.data_inputs.items():
+            if not is_remote(data.path):
+                inputs[key] = data.replace(path=self._upload_input(key, Path(data.path)))
+        code = self._code(job.code) if job.code and not is_remote(job.code) else job.code
+        if version not in self._environments:
+            self._environments[version] = self._register_environment(plan)
+        return plan.with_job(code=code, environment=self._environments[version], inputs=inputs)
+
+    def _upload_code(self, snapshot: str) -> str | None:
+        if not (files := all_files(Path(snapshot))):
+            return None
+        return self._workspace.register_code(
+            Path(snapshot).name, lambda folder: folder.upload(files, "the code", self._progress)
+        )
+
+    def _upload_input(self, key: str, path: Path) -> str:
+        uri, files = self._input(path)
+        self._upload_missing(uri, files, f"the input {key}")
+        return uri if path.is_dir() else uri + path.name
+
+    def _register_environment(self, plan: Plan) -> str | None:
+        environment, version = plan.job.environment, plan.versions.environment
+        if not isinstance(environment, Environment):
+            return environment
+        if registered := next(filter(self._workspace.environment, _environments(plan)), None):
+            return str(registered)
+        if build := build_context(plan.job):
+            uri = f"{_CONTEXTS}/{Path(build.path).name}"
+            self._upload_missing(uri, all_files(Path(build.path)), "the build context")
+            url = self._workspace.folder(uri).url
+            environment = environment.replace(build=build.replace(path=f"{url}/"))
+        from jobs.azure._service import sdk  # here, as it takes seconds to import
+
+        self._progress.say(f"Registering the environment {ENVIRONMENT}:{version}")
+        sdk.create_environment(
+            self._workspace, environment.to_data() | {"name": ENVIRONMENT, "version": version}
+        )
+        return str(Reference(ENVIRONMENT, version))
+
+    def _upload_missing(self, uri: str, files: Tree, label: str) -> None:
+        if uri not in self._sent:
+            self._sent.add(uri)
+            present = self._present(uri)
+            missing = {
+                name: file
+                for name, file in files.items()
+                if name not in present or present[name].sha256 != file_digest(file)
+            }
+            self._workspace.folder(uri).upload(missing, label, self._progress)
+
+
+def uploaded_files(workspace: Workspace, plan: Plan, aspect: Aspect) -> dict[str, str] | None:
+    """The SHA-256 of each, for a plan that names only what is in Azure."""
+    if not (version := getattr(plan.versions, aspect)) or is_remote(version):
+        return None
+    if aspect == "code":
+        folder = workspace.code_folder(version)
+    else:
+        built = (workspace.environment(Reference(ENVIRONMENT, version)) or {}).get("build")
+        name = built and built["contextUri"].rstrip("/").rpartition("/")[2]
+        folder = workspace.folder(f"{_CONTEXTS}/{name}") if name else None
+    blobs = folder.list() if folder else {}
+    return {name: blob.sha256 or "unknown" for name, blob in blobs.items()} or None
+
+
+def _locate_input(path: Path) -> _Input:
+    files = data_files(path)
+    return _Input(f"{OUR_FILES}/inputs/{tree_version(files)}/", files)
+
+
+def _environments(plan: Plan) -> list[Reference]:
+    """The names under which the plan's environment may be registered, the preferred one first."""
+    if not isinstance(plan.job.environment, Environment):
+        return []
+    names = [PUSHED_ENVIRONMENT, ENVIRONMENT] if build_context(plan.job) else [ENVIRONMENT]
+    return [Reference(name, plan.versions.environment) for name in names]

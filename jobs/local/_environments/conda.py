@@ -1,0 +1,147 @@
+"""A job's conda file as an environment on this machine, built once for each content."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from jobs.findings import refusal
+from jobs.logs import tail_of
+from jobs.plan._files.snapshots import version_of
+from jobs.plan.job_file import dump_yaml
+from jobs.progress import Progress
+from jobs.spec.job import BaseJob, Environment
+from jobs.spec.text import decode
+
+_WHERE = "environment.conda_file"
+# Beside each environment. The file takes the second name only once the build is whole.
+_BUILDING, _BUILT = "building.yml", "built.yml"
+# These would show the host's packages to pip, which would then leave them out.
+_HOST_PYTHON = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")
+# Packages' scripts may print, so the variables go out on a descriptor of their own.
+_ACTIVATE = """
+exec 3>&1 >&2
+for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ -f "$script" ] && . "$script"; done
+exec "$0" -I -c 'import json, os, sys; json.dump(dict(os.environ), sys.stdout)' >&3
+"""
+
+
+def conda_file_of(job: BaseJob) -> Any:
+    """A path, the file's own keys, or None."""
+    return job.environment.conda_file if isinstance(job.environment, Environment) else None
+
+
+def build_once(conda_file: Any, progress: Progress) -> Path:
+    """The environment's prefix."""
+    keys = _read(conda_file)
+    folder = _cache() / version_of(keys)
+    try:
+        if not (folder / _BUILT).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / ".lock").open("ab") as lock:
+                _acquire(lock, progress)
+                if not (folder / _BUILT).exists():
+                    _build(keys, folder, lock, progress)
+    except OSError as error:
+        raise refusal(
+            str(error.filename or folder),
+            f"Can't build the conda environment ({error.strerror}). Check the disk and the "
+            "permissions, or set AMLSTACK_CONDA_DIR to another folder.",
+        ) from None
+    return folder / "env"
+
+
+def activated(prefix: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables after `conda activate`, for which the tool itself need not be there."""
+    own = _read(str(prefix.with_name(_BUILT))).get("variables") or {}
+    before = {name: value for name, value in env.items() if name != "PYTHONHOME"} | own
+    before |= {
+        "CONDA_PREFIX": str(prefix),
+        "PATH": os.pathsep.join([str(prefix / "bin"), env["PATH"]]),
+        "PYTHONNOUSERSITE": "1",
+    }
+    shell = [shutil.which("bash") or "/bin/sh", "-c", _ACTIVATE, sys.executable]
+    after: dict[str, str] = json.loads(subprocess.check_output(shell, env=before))
+    return after
+
+
+def _cache() -> Path:
+    # Not in the home: an environment can't be moved with its project, and takes gigabytes.
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    chosen = os.environ.get("AMLSTACK_CONDA_DIR") or caches / "amlstack" / "conda"
+    return Path(chosen).expanduser().resolve()
+
+
+def _read(conda_file: Any) -> dict[str, Any]:
+    """Only what decides the environment, so that a comment or a new name costs no build."""
+    try:
+        is_path = isinstance(conda_file, str)
+        text = decode(Path(conda_file).read_bytes()) if is_path else dump_yaml(conda_file)
+        keys = YAML(typ="base").load(text)  # all as text, or 3.10 would be 3.1
+    except OSError as error:
+        raise refusal(
+            _WHERE, f"Can't read {conda_file} ({error.strerror}). Submit the job anew."
+        ) from None
+    except (YAMLError, UnicodeError) as error:
+        problem = " ".join(str(error).split())
+        raise refusal(_WHERE, f"It isn't YAML ({problem}). Mend it.") from None
+    if not isinstance(keys, dict) or not isinstance(keys.get("dependencies"), list):
+        raise refusal(_WHERE, "It has no list of `dependencies`. Add one, with python in it.")
+    if not isinstance(keys.get("variables") or {}, dict):
+        raise refusal(_WHERE, "Its `variables` is no mapping. Write them as NAME: VALUE.")
+    return {key: value for key, value in keys.items() if key not in ("name", "prefix")}
+
+
+def _acquire(lock: IO[bytes], progress: Progress) -> None:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        progress.say("Waiting for another build of the same conda environment")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+
+def _create_command() -> list[str]:
+    if micromamba := shutil.which("micromamba"):
+        return [micromamba, "create", "--yes"]
+    if conda := shutil.which("conda"):
+        return [conda, "env", "create"]
+    raise refusal("--env conda", "Neither micromamba nor conda is on the PATH. Install one.")
+
+
+def _build(keys: dict[str, Any], folder: Path, lock: IO[bytes], progress: Progress) -> None:
+    """In place, since an environment has its own path written into its files."""
+    create, prefix, log = _create_command(), folder / "env", folder / "build.log"
+    tool = Path(create[0]).name
+    if prefix.exists():  # from a build that was killed
+        shutil.rmtree(prefix)
+    (folder / _BUILDING).write_text(dump_yaml(keys), encoding="utf-8")
+    env = {name: value for name, value in os.environ.items() if name not in _HOST_PYTHON}
+    label = f"Building the conda environment with {tool}, once. Its log is {log}"
+    with progress.waiting(label), log.open("wb") as output:
+        code = subprocess.call(
+            [*create, "--prefix", str(prefix), "--file", _BUILDING],
+            cwd=folder,
+            env=env | {"PYTHONNOUSERSITE": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[lock.fileno()],  # if we are killed, the next build waits for this one
+        )
+    if code:
+        shutil.rmtree(prefix, ignore_errors=True)
+        progress.say(textwrap.indent(tail_of(log.read_bytes()), "  | "))
+        raise refusal(
+            _WHERE,
+            f"{tool} couldn't build it. The lines above are the end of {log}. Check its packages, "
+            "and that its channels can be reached.",
+        )
+    (folder / _BUILDING).rename(folder / _BUILT)

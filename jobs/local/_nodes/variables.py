@@ -1,0 +1,101 @@
+"""The environment of a rank: the variables that Azure ML sets, and no others of their kind."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from amlstack_runtime.topology import PORT_VARIABLE
+from jobs.local._nodes.machine import LOOPBACK, LOOPBACK_INTERFACE, Share, address_of
+from jobs.shipped import PACKAGES_FOLDER
+from jobs.spec._layout import Task
+from jobs.spec.job import BaseJob
+
+_SITE_FOLDER = Path(__file__).with_name("site")
+# Inherited from the shell, any of these would make a job behave as it wouldn't on a cluster.
+_SCRUBBED = re.compile(
+    r"(LOCAL_|NODE_|GROUP_|ROLE_|CROSS_)?(RANK|WORLD_SIZE)|LOCAL_SIZE|MASTER_(ADDR|PORT)|TF_CONFIG"
+    r"|(OMPI_COMM|PMI|PMIX|MV2_COMM|SLURM|TORCHELASTIC|PET|ACCELERATE|DMLC|HOROVOD)_.*"
+    r"|MPI_LOCAL.*|(AZUREML|AZURE_ML|AZ_BATCH|AZ_BATCHAI|MLFLOW|AMLSTACK_INPUT)_.*"
+    r"|AMLSTACK_(WORLD_SIZE|MASTER_PORT)|(OMP|MKL)_NUM_THREADS|BASH_ENV|OLDPWD"
+)
+
+
+def host_variables(inherited: Mapping[str, str], python_folder: Path) -> dict[str, str]:
+    """What stands in for the image's own environment."""
+    env = {name: value for name, value in inherited.items() if not _SCRUBBED.fullmatch(name)}
+    path = os.pathsep.join([str(python_folder), env.get("PATH", os.defpath)])
+    return env | {"PATH": path} | rehearsal_variables(LOOPBACK_INTERFACE)
+
+
+def rehearsal_variables(interface: str) -> dict[str, str]:
+    return {
+        "PYTHONUNBUFFERED": "1",
+        # Otherwise these pick the interface that the host's name resolves to.
+        "GLOO_SOCKET_IFNAME": interface,
+        "NCCL_SOCKET_IFNAME": interface,
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+    }
+
+
+def share_variables(share: Share, processes: int) -> dict[str, str]:
+    threads = max(1, len(share.cores) // processes)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus), "OMP_NUM_THREADS": str(threads)}
+
+
+def rank_variables(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
+    """`ports` has one for each rank."""
+    if job.distribution is None:
+        return {}
+    hosts = ",".join(map(address_of, range(job.nodes)))
+    return {
+        **({"AZ_BATCH_HOST_LIST": hosts} if job.nodes > 1 else {}),
+        "AZUREML_CR_NODE_RANK": str(task.node),
+        "AZUREML_NODE_COUNT": str(job.nodes),
+        "AZUREML_PROCESS_NAME": f"rank_{task.rank}",
+        **DISTRIBUTIONS[job.distribution.type](job, task, ports),
+    }
+
+
+def _pytorch(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
+    return {
+        "MASTER_ADDR": LOOPBACK,
+        "MASTER_PORT": str(ports[0]),
+        "WORLD_SIZE": str(job.layout.workers),
+        "NODE_RANK": str(task.node),
+        "RANK": str(task.rank),
+        "LOCAL_RANK": str(task.local_rank),
+    }
+
+
+def _mpi(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
+    """The rank and the size come from mpirun."""
+    return {
+        **({"AZ_BATCH_MASTER_NODE": f"{LOOPBACK}:{ports[0]}"} if job.nodes > 1 else {}),
+        "AZ_BATCHAI_MPI_MASTER_NODE": LOOPBACK,
+        # On Azure a fixed port will do. Here another job may be using it.
+        PORT_VARIABLE: str(ports[0]),
+    }
+
+
+def _tensorflow(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
+    cluster: dict[str, list[str]] = {}
+    for each in job.layout.tasks:
+        cluster.setdefault(each.role, []).append(f"{address_of(each.node)}:{ports[each.rank]}")
+    index = task.rank if task.role == "worker" else task.rank - job.layout.workers
+    place = {"type": task.role, "index": index}
+    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": place, "environment": "cloud"})}
+
+
+DISTRIBUTIONS = {"pytorch": _pytorch, "mpi": _mpi, "tensorflow": _tensorflow}
+
+
+def hiding_our_packages(env: Mapping[str, str]) -> dict[str, str]:
+    """amlstack isn't installed on a node, so the job's Python must not find the host's copy."""
+    python_path = filter(None, [str(_SITE_FOLDER), env.get("PYTHONPATH")])
+    return {
+        **env,
+        "PYTHONPATH": os.pathsep.join(python_path),
+        "AMLSTACK_HOST_PACKAGES": str(PACKAGES_FOLDER),
+    }

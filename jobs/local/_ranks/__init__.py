@@ -1,0 +1,1 @@
+"""The processes that run a job's command, one for each rank."""

@@ -1,0 +1,22 @@
+"""`python -m jobs.local._scheduler FOLDER [--attached]`"""
+
+from jobs.backend import Status
+from jobs.local._lifecycle import Cancellation, Outcome, run_to_its_end
+from jobs.local._scheduler.children import Children
+from jobs.local._scheduler.pipeline import PipelineRun
+from jobs.local.store import JobFolder, now
+from jobs.plan.plan import PipelinePlan
+
+
+def conduct(folder: JobFolder, cancellation: Cancellation) -> Outcome:
+    plan = folder.plan()
+    folder.update(status=Status.RUNNING, started=now(), attempts=1)
+    with Children(folder) as children:
+        if isinstance(plan, PipelinePlan):
+            return PipelineRun(plan, folder, children).run(cancellation)
+        from jobs.local._scheduler.sweep import SweepRun  # it loads Optuna and MLflow
+
+        return SweepRun(plan, folder, children).run(cancellation)
+
+
+run_to_its_end(conduct)

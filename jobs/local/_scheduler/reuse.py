@@ -1,0 +1,92 @@
+"""Which earlier run a step can stand on, or why there is none.
+
+The entries in `$AMLSTACK_HOME/reuse` only point at jobs, so losing them costs reruns and no data.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from jobs import settings
+from jobs.backend import Run, Status
+from jobs.findings import RefusedError
+from jobs.local.store import JobFolder
+from jobs.plan._files.snapshots import version_of
+from jobs.plan._files.tree import all_files
+from jobs.plan.plan import Plan
+from jobs.plan.signatures import Signature, changes
+
+FORMAT_VERSION = 1
+
+
+class Entry(BaseModel):
+    format_version: int = FORMAT_VERSION
+    job: str
+    signature: Signature
+    outputs: str | None = None  # their state when the job ended, if it may be reused
+
+
+class Reuse:
+    def __init__(self, home: Path, experiment: str | None) -> None:
+        self._home, self._experiment = home, experiment
+        self._folder = settings.home_folder(home, "reuse")
+
+    def find(self, step: str, signature: Signature, plan: Plan) -> Run | str:
+        """The run to reuse, or else the reason."""
+        if match := self._read(version_of(signature)):
+            run = self._run_of(match)
+            if run and match.outputs == _state_of_outputs(self._home / "jobs" / match.job):
+                self._write(self._last(step), match)
+                return run
+            return f"the outputs of {match.job} were changed or removed"
+        if not (last := self._read(self._last(step))):
+            return "no earlier run"
+        if changed := changes(last.signature, signature, plan):
+            return changed
+        if (run := self._run_of(last)) and run.status is Status.COMPLETED:
+            return f"its last run, {last.job}, can't be reused"
+        return f"its last run, {last.job}, didn't complete"
+
+    def started(self, step: str, signature: Signature, job: str) -> None:
+        self._write(self._last(step), Entry(job=job, signature=signature))
+
+    def completed(self, signature: Signature, job: str) -> None:
+        outputs = _state_of_outputs(self._home / "jobs" / job)
+        self._write(version_of(signature), Entry(job=job, signature=signature, outputs=outputs))
+
+    def _last(self, step: str) -> str:
+        return f"last-{version_of([self._experiment, step])}"
+
+    def _run_of(self, entry: Entry) -> Run | None:
+        try:
+            return JobFolder.named(self._home, entry.job).read().run
+        except RefusedError:
+            return None
+
+    def _read(self, key: str) -> Entry | None:
+        try:
+            entry = Entry.model_validate_json((self._folder / f"{key}.json").read_bytes())
+        except (OSError, ValidationError):
+            return None
+        return entry if entry.format_version <= FORMAT_VERSION else None
+
+    def _write(self, key: str, entry: Entry) -> None:
+        with tempfile.NamedTemporaryFile("w", dir=self._folder, prefix=".", delete=False) as file:
+            file.write(entry.model_dump_json())
+        Path(file.name).replace(self._folder / f"{key}.json")
+
+
+def _state_of_outputs(job: Path) -> str:
+    """Names, sizes and times, as reading gigabytes again would cost much of what reuse saves."""
+    state = {}
+    for name in ("named-outputs", "outputs"):
+        state[name] = (
+            sorted(entry.name for entry in (job / name).glob("*")),
+            {
+                path: ((found := os.lstat(file)).st_size, found.st_mtime_ns)
+                for path, file in all_files(job / name).items()
+            },
+        )
+    return version_of(state)

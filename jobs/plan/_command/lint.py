@@ -1,0 +1,51 @@
+"""Slips in a command that the shell would run as something else."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from jobs.findings import Findings
+from jobs.plan._command.shell import MARK, Quoting, quoting_at_marks
+from jobs.spec.document import Document
+from jobs.spec.text import FALSE_SPACES
+
+# Web pages and word processors swap these in.
+_LOOKALIKE = re.compile(rf"{FALSE_SPACES}|[\u201c\u201d]|(?<=\s)[\u2013\u2014](?=\w)")
+_FLAG_ON_ITS_OWN_LINE = re.compile(r"(?<!\\)\n[ \t]*(--?[a-zA-Z][\w.-]*)(?![\w.|-]*\))")
+_FOLDED_BACKSLASH = re.compile(r"(?<=\s)\\ +(--?[a-zA-Z][\w.-]*)")
+
+
+def lint_command(command: str, document: Document, findings: Findings) -> None:
+    def refuse(piece: str, message: str) -> None:
+        findings.refuse(document.where_in_text(("command",), piece), message)
+
+    for match in _outside_quotes(_LOOKALIKE, command):
+        refuse(
+            match[0],
+            f"The command has the character {unicodedata.name(match[0])}, which the shell takes "
+            "for a letter. Retype it as a plain one, or quote it.",
+        )
+    for match in _outside_quotes(_FLAG_ON_ITS_OWN_LINE, command):
+        refuse(
+            match[1],
+            f"{match[1]} starts a new line, so the shell would run it as a command of its own. "
+            "Use `command: >-` with all lines indented alike.",
+        )
+    for match in _outside_quotes(_FOLDED_BACKSLASH, command):
+        refuse(
+            match[1],
+            f"The backslash before {match[1]} would make a space part of it, since YAML has "
+            "already joined the lines. Remove the backslash.",
+        )
+
+
+def _outside_quotes(pattern: re.Pattern[str], command: str) -> Iterator[re.Match[str]]:
+    quotings = quoting_at_marks(pattern.sub(lambda match: match[0] + MARK, command))
+    for match, quoting in zip(pattern.finditer(command), quotings, strict=True):
+        if quoting in (Quoting.NONE, Quoting.ASSIGNMENT) and not _in_array(command, match.start()):
+            yield match
+
+
+def _in_array(command: str, position: int) -> bool:
+    """Inside `ARGS=(...)`, each line may start with a flag."""
+    return command.rfind("=(", 0, position) > command.rfind(")", 0, position)

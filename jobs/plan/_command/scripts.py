@@ -1,0 +1,58 @@
+"""What a script would stumble over on a node."""
+
+import os
+import re
+from pathlib import Path
+
+from jobs.findings import Findings
+from jobs.plan._files.tree import Tree
+from jobs.spec.job import BaseJob
+from jobs.spec.load import Request
+from jobs.spec.script import Script
+
+_KNOWS_OF_RANKS = re.compile(
+    rb"init_(process_group|device_mesh|distributed)|\b(WORLD_SIZE|RANK|Topology)\b"
+    rb"|\b(import|from) +(accelerate|composer|deepspeed|ignite|(pytorch_)?lightning|mmengine"
+    rb"|pytorch_accelerated|transformers|trl)\b"
+)
+_ON_EVERY_NODE = (".", "logs", "outputs")
+
+
+def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings) -> None:
+    script = Script.of(request)
+    if script.file not in code.values():
+        findings.refuse(request.job, "The script is ignored. Name it after a ! in .amlignore.")
+        return
+    own = [file for name, file in code.items() if not name.startswith("amlstack_runtime/")]
+    findings.note(request.job, f"Its code is {script.code}, with {len(own)} file(s).")
+    for key, value in job.inputs.items():
+        if isinstance(value, str) and (remedy := _remedy_for_path(key, value, script, code)):
+            findings.warn(request.job, f"A node in Azure won't have {value}. {remedy}")
+    sources = (file.read_bytes() for file in own if file.suffix == ".py")
+    if job.layout.world_size > 1 and not any(map(_KNOWS_OF_RANKS.search, sources)):
+        findings.warn(
+            request.job,
+            f"Nothing in the code seems to join a process group, so it would run as "
+            f"{job.layout.world_size} independent copies. Use DDP, Lightning or accelerate.",
+        )
+
+
+def _remedy_for_path(key: str, text: str, script: Script, code: Tree) -> str | None:
+    """None unless the text names something that is only on this machine."""
+    # os.path's, because Path's raise on an unknown user or a name that is too long.
+    path = os.path.expanduser(text)  # noqa: PTH111
+    if text.isdecimal() or not os.path.exists(path):  # noqa: PTH110
+        return None
+
+    def is_there(name: str) -> bool:
+        is_sent = any(each == name or each.startswith(f"{name}/") for each in code)
+        return is_sent or name.partition("/")[0] in _ON_EVERY_NODE
+
+    if is_there(Path(text).as_posix()):
+        return None
+    whole = Path(path).resolve()
+    if whole.is_relative_to(script.folder) and is_there(
+        name := whole.relative_to(script.folder).as_posix()
+    ):
+        return f"There it is {name}, so give that."
+    return f"Pass it with --data {key}=PATH, or for writing with --output {key}."

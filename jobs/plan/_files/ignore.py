@@ -1,0 +1,125 @@
+"""Which paths the ignore files leave out: `.amlignore` if there is one, else git's rules."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+from jobs.spec.text import decode
+
+
+@dataclass(frozen=True)
+class Rule:
+    base: str  # the ignore file's folder, ending in a slash
+    regex: re.Pattern[str]
+    ignores: bool  # False after `!`
+    folders_only: bool
+    exact: bool  # it spells out the entry's name, with no wildcard
+
+
+@dataclass(frozen=True)
+class IgnoreRules:
+    """The rules in force in one folder, the strongest last."""
+
+    file_names: tuple[str, ...]
+    rules: tuple[Rule, ...] = ()
+
+    @classmethod
+    def above(cls, root: Path) -> Self:
+        """The rules that `root` inherits, before its own file is read."""
+        if (root / ".amlignore").is_file():
+            return cls((".amlignore",))
+        none = cls((".gitignore",))
+        chain = [root, *root.parents]
+        top = next((folder for folder in chain if (folder / ".git").exists()), chain[-1])
+        rules = none._with_file(top / ".git" / "info" / "exclude", top)
+        for folder in reversed(chain[: chain.index(top)]):
+            rules = rules.entering(folder.parent)
+            rule = rules.match(folder, is_folder=True)
+            if rule and rule.ignores:
+                # The user named this folder, so it is no part of the project that ignores it.
+                rules = none
+        return cls((".gitignore", ".amlignore"), rules.rules)
+
+    def entering(self, folder: Path) -> Self:
+        rules = self
+        for name in self.file_names:
+            rules = rules._with_file(folder / name, folder)
+        return rules
+
+    def match(self, path: Path, *, is_folder: bool) -> Rule | None:
+        """The rule that decides about this entry. Its parents are taken to be kept."""
+        text = path.as_posix()
+        for rule in reversed(self.rules):
+            if (is_folder or not rule.folders_only) and rule.regex.fullmatch(
+                text[len(rule.base) :]
+            ):
+                return rule
+        return None
+
+    def _with_file(self, file: Path, folder: Path) -> Self:
+        if not file.is_file():
+            return self
+        base = folder.as_posix().rstrip("/") + "/"
+        lines = decode(file.read_bytes(), errors="replace").split("\n")
+        rules = filter(None, (_parse(line, base) for line in lines))
+        return type(self)(self.file_names, (*self.rules, *rules))
+
+
+def _parse(line: str, base: str) -> Rule | None:
+    # pathspec's patterns also match all that lies below a match, which would let `!src/` bring
+    # back src/.env. So each is rewritten into a form whose full match is the entry itself.
+    line = re.sub(r"(?<!\\) +$", "", line)
+    text = line.removesuffix("/")
+    name = text.removeprefix("!").rpartition("/")[2]
+    if name in ("*", "**"):
+        text = text.removesuffix(name) + ("**/?*" if name == "**" else "?*")
+    try:
+        pattern = GitIgnoreSpecPattern(text)
+    except (ValueError, re.error):  # git also passes over a broken pattern
+        return None
+    if pattern.regex is None or pattern.include is None:
+        return None
+    return Rule(
+        base, pattern.regex, pattern.include, line.endswith("/"), not set("*?[") & set(name)
+    )
+
+
+_CLUTTER = (".git", ".amlstack", "__pycache__", ".DS_Store")
+_SECRET_NAME = re.compile(
+    r"\.env(\..+)?|.+\.env|\.envrc|\.netrc|\.git-credentials|\.ssh|\.azure"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk)|credentials.*\.ya?ml",
+    re.IGNORECASE,
+)
+# The header and then a body, so that code which only names the header is not taken for a key.
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )"
+)
+_KEY_SUFFIXES = (".key", ".pem")
+_LARGEST_KEY_FILE = 64 * 1024
+
+
+def is_clutter(path: Path, *, is_folder: bool) -> bool:
+    """Version control, caches and virtual environments, whatever the last are called."""
+    if path.name in _CLUTTER or (is_folder and path.name == ".venv"):
+        return True
+    return is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists())
+
+
+def is_never_data(name: str) -> bool:
+    """By name alone, as data has too many files to read each for a key."""
+    return name in _CLUTTER or bool(_SECRET_NAME.fullmatch(name))
+
+
+def is_secret(path: Path, *, is_folder: bool) -> bool:
+    names = [path.name, path.resolve().name] if path.is_symlink() else [path.name]
+    if any(_SECRET_NAME.fullmatch(name) for name in names):
+        return True
+    if is_folder or not path.is_file() or path.stat().st_size > _LARGEST_KEY_FILE:
+        return False
+    content = path.read_bytes()
+    if path.suffix.lower() in _KEY_SUFFIXES or content.startswith(b"-----BEGIN"):
+        return b"PRIVATE KEY" in content
+    return bool(_PRIVATE_KEY.search(content))

@@ -1,0 +1,78 @@
+"""Version files by their content, and keep a copy of each version."""
+
+import hashlib
+import json
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from jobs import settings
+from jobs.plan._files.tree import Tree, all_files, data_files, only_data
+
+VERSION_LENGTH = 20
+# Past these, reading a data folder would hold up the start of a job.
+MAX_VERSIONED_BYTES = 2 * 10**9
+MAX_VERSIONED_FILES = 100_000
+
+
+def version_of(value: object) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:VERSION_LENGTH]
+
+
+def tree_version(tree: Tree) -> str:
+    """From the relative paths, the bytes and the executable bits; never from times or location."""
+    return version_of(
+        {name: [file_digest(file), _is_executable(file)] for name, file in tree.items()}
+    )
+
+
+def data_version(path: Path) -> str | None:
+    """That of a local input, or None if it is too large or can't be read through."""
+    try:
+        if len(found := all_files(path, MAX_VERSIONED_FILES)) > MAX_VERSIONED_FILES:
+            return None
+        tree = only_data(found) if path.is_dir() else data_files(path)
+        if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
+            return None
+        return tree_version(tree)
+    except OSError:
+        return None
+
+
+def stage(tree: Tree, home: Path) -> Path:
+    """A copy of the files, in a folder that is named by their version."""
+    snapshots = settings.home_folder(home, "snapshots")
+    if is_intact(known := snapshots / tree_version(tree)):
+        return known
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=snapshots) as scratch:
+        copy = Path(scratch, "copy")
+        copy.mkdir()
+        for name, file in tree.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy / name)
+            (copy / name).chmod(0o755 if _is_executable(file) else 0o644)
+        # The copy names itself, as a file may have been edited since it was first read.
+        target = snapshots / tree_version({name: copy / name for name in tree})
+        with FileLock(snapshots / ".lock"):
+            if not is_intact(target):
+                shutil.rmtree(target, ignore_errors=True)
+                copy.rename(target)
+    return target
+
+
+def is_intact(snapshot: Path) -> bool:
+    """Whether a staged snapshot is there, and still holds what its name says."""
+    return snapshot.is_dir() and tree_version(all_files(snapshot)) == snapshot.name
+
+
+def file_digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)

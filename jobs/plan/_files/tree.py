@@ -1,0 +1,170 @@
+"""Choose the files of a snapshot."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from jobs import settings
+from jobs.findings import Findings
+from jobs.plan._files.ignore import IgnoreRules, is_clutter, is_never_data, is_secret
+
+MAX_FILES = 50_000
+MAX_DEPTH = 64
+
+Tree = dict[str, Path]  # a file's path in the snapshot, and where it is now
+
+
+def select_files(
+    root: Path, where: str, findings: Findings, without: Collection[Path] = ()
+) -> Tree:
+    """The files below `root` that are neither ignored, clutter nor secret."""
+    if not root.is_dir():
+        tree = {root.name: root}
+    else:
+        walk = _Walk(root, where, findings, without)
+        tree = walk.run()
+        if walk.secrets:
+            findings.note(
+                where,
+                f"Left out of the snapshot as secret: {_some(walk.secrets)}. "
+                "To send one, name it after a ! in the ignore file.",
+            )
+    _check_size(tree, where, findings)
+    return tree
+
+
+def data_files(root: Path) -> Tree:
+    """What counts of a data input. Ignore files are for code, and often ignore all data."""
+    if not root.is_dir():
+        return {root.name: root} if root.is_file() else {}
+    return only_data(all_files(root))
+
+
+def only_data(tree: Tree) -> Tree:
+    return {
+        name: file
+        for name, file in tree.items()
+        if file.is_file() and not any(map(is_never_data, name.split("/")))
+    }
+
+
+def all_files(root: Path, most: int = sys.maxsize) -> Tree:
+    """Whatever the ignore files say. It stops just past `most`."""
+    tree: Tree = {}
+    seen = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or len(tree) > most:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if name != ".amlstack")
+        prefix = Path(folder).relative_to(root)
+        tree.update({(prefix / name).as_posix(): Path(folder, name) for name in names})
+    return tree
+
+
+def package_files(package: Path) -> Tree:
+    """One of our own packages, wherever it is installed and whatever is ignored there."""
+    return {file.relative_to(package.parent).as_posix(): file for file in package.rglob("*.py")}
+
+
+class _Walk:
+    def __init__(
+        self, root: Path, where: str, findings: Findings, without: Collection[Path]
+    ) -> None:
+        self.secrets: list[str] = []
+        self._root, self._where, self._findings = root, where, findings
+        self._without, self._home = without, settings.home()
+        self._entries_left = MAX_FILES + 1
+
+    def run(self) -> Tree:
+        try:
+            rules = IgnoreRules.above(self._root)
+            tree = dict(self._files(self._root, "", rules, (self._root.resolve(),)))
+        except OSError as error:
+            self._findings.refuse(
+                self._where,
+                f"Can't read {error.filename} ({error.strerror}). Mend it, or ignore it.",
+            )
+            return {}
+        if self._entries_left <= 0:
+            fullest = Counter(name.partition("/")[0] for name in tree).most_common(3)
+            self._findings.refuse(
+                self._where,
+                f"The snapshot has over {MAX_FILES:,} files and folders, most of them so far in "
+                f"{', '.join(name for name, _ in fullest)}. Add what the job doesn't need to "
+                ".amlignore, and pass data as an input.",
+            )
+        return tree
+
+    def _files(
+        self, folder: Path, prefix: str, rules: IgnoreRules, real_parents: tuple[Path, ...]
+    ) -> Iterator[tuple[str, Path]]:
+        rules = rules.entering(folder)
+        with os.scandir(folder) as listing:
+            names = sorted(entry.name for entry in listing)
+        for name in names:
+            if self._entries_left <= 0:
+                return
+            path, relative = folder / name, prefix + name
+            is_folder = path.is_dir()
+            if self._is_left_out(path, relative, rules, is_folder):
+                continue
+            self._entries_left -= 1
+            if path.is_file():
+                yield relative, path
+            elif not is_folder:
+                self._skip(relative, "a dangling link or no regular file")
+            elif (real := path.resolve()) == self._home:
+                continue
+            elif any(parent.is_relative_to(real) for parent in real_parents):
+                self._skip(relative, "a link to a folder that contains it")
+            elif len(real_parents) > MAX_DEPTH:
+                self._findings.refuse(
+                    self._where,
+                    f"{relative.partition('/')[0]} is over {MAX_DEPTH} folders deep. "
+                    "Add it to .amlignore.",
+                )
+            else:
+                yield from self._files(path, f"{relative}/", rules, (*real_parents, real))
+
+    def _is_left_out(self, path: Path, relative: str, rules: IgnoreRules, is_folder: bool) -> bool:
+        if self._without and (path.resolve() if path.is_symlink() else path) in self._without:
+            return True
+        rule = rules.match(path, is_folder=is_folder)
+        if rule and (rule.ignores or rule.exact):
+            return rule.ignores
+        if is_clutter(path, is_folder=is_folder):
+            return True
+        if path.exists() and is_secret(path, is_folder=is_folder):
+            self.secrets.append(relative)
+            return True
+        return False
+
+    def _skip(self, relative: str, what: str) -> None:
+        self._findings.warn(
+            self._where, f"{relative} is {what}, and is left out. Remove it, or ignore it."
+        )
+
+
+def _check_size(tree: Tree, where: str, findings: Findings) -> None:
+    sizes: Counter[str] = Counter()
+    for name, file in tree.items():
+        top, slash, _ = name.partition("/")
+        sizes[top + slash] += file.stat().st_size
+    limit = settings.max_snapshot_mb()
+    if sizes.total() > limit * 10**6:
+        largest = ", ".join(f"{name} ({size / 1e6:.1f} MB)" for name, size in sizes.most_common(5))
+        findings.refuse(
+            where,
+            f"The snapshot is {sizes.total() / 1e6:.0f} MB, over the limit of {limit} MB. "
+            f"Largest: {largest}. Add what the job doesn't need to .amlignore, pass data as an "
+            "input, or raise AMLSTACK_MAX_SNAPSHOT_MB.",
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,94 @@
+"""What only Azure can run: Spark, parallel and AutoML jobs, and registered components.
+
+Their code, environment and data are lifted to where a command job has them, so that they are
+versioned and uploaded like any other. The rest goes to Azure as it was written.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from jobs.spec.document import Document, KeyPath
+from jobs.spec.job import BaseJob, Data
+
+AZURE_ONLY_TYPES = ("automl", "data_transfer", "import", "parallel", "spark")
+AUTOML_DATA = ("training_data", "validation_data", "test_data")
+_SHARED_KEYS = (
+    *("name", "display_name", "experiment_name", "description", "tags"),
+    *("inputs", "outputs", "compute", "resources"),
+)
+_PARENTS = ((), ("task",), ("component",), ("component", "task"))
+
+
+class AzureOnlyJob(BaseJob):
+    """A job with no command that we could run: Azure alone knows what it does."""
+
+    rest: dict[str, Any]  # all the keys that we don't act on
+    parents: dict[str, list[str]] = {}  # where in the rest `code` and `environment` belong
+
+    @property
+    def kind(self) -> str:
+        return str(self.rest["type"])
+
+    @property
+    def registered_component(self) -> str | None:
+        named = (self.rest.get(key) for key in ("component", "trial"))
+        return next((each for each in named if isinstance(each, str)), None)
+
+    @property
+    def described(self) -> str:
+        """What it is, in words for a message, such as "a spark job"."""
+        if self.registered_component:
+            return f"the registered component {self.registered_component}"
+        return f"{'an' if self.kind[0] in 'ai' else 'a'} {self.kind} job"
+
+    def to_job_file(self) -> Data:
+        return self.put_back(self._file_keys())
+
+    def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:
+        data = self._file_keys()
+        if "inputs" in data:
+            data["inputs"] = bind(data["inputs"])
+        return self.put_back(data)
+
+    def with_component(self, reference: str) -> "AzureOnlyJob":
+        key = "component" if "component" in self.rest else "trial"
+        return self.replace(rest=self.rest | {key: reference})
+
+    def put_back(self, data: dict[str, Any]) -> dict[str, Any]:
+        """From the keys of a command job to the job as Azure wants it."""
+        whole = copy.deepcopy(self.rest) | {key: data[key] for key in _SHARED_KEYS if key in data}
+        for key in self.parents.keys() & data.keys():
+            parent = whole
+            for name in self.parents[key]:
+                parent = parent[name]
+            parent[key] = data[key]
+        if whole.get("type") == "automl":
+            whole |= whole.pop("inputs", {})
+        return whole
+
+
+def lift_automl_data(document: Document) -> None:
+    for key in AUTOML_DATA:
+        if key in document.data:
+            document.graft(("inputs", key), document, (key,))
+            del document.data[key]
+
+
+def lift(document: Document) -> Document:
+    """A document for a AzureOnlyJob."""
+    rest, lifted = document.below(), Document({}, {(): document.place()})
+
+    def move(key: str, parent: KeyPath = ()) -> None:
+        lifted.graft((key,), rest, (*parent, key))
+        del rest.get(*parent)[key]
+
+    for key in _SHARED_KEYS:
+        if key in rest.data:
+            move(key)
+    for key in ("code", "environment"):
+        for parent in [parent for parent in _PARENTS if rest.get(*parent, key)][:1]:
+            move(key, parent)
+            lifted.put(("parents", key), list(parent), document.place())
+    lifted.graft(("rest",), rest)
+    return lifted
