@@ -1,1 +1,54 @@
-"""The console script, and the files that `amlstack init` copies. The program is `jobs.cli`."""
+"""Run Azure ML jobs from Python, on this machine or on a stack in Azure.
+
+    import amlstack
+
+    client = amlstack.Client()  # or amlstack.Client(stack="dev")
+    run = client.submit("train.py", nodes=2, args=["--lr", "0.1"])
+    run = client.wait(run.name)
+    print(run.status, run.metrics)
+
+Start from `help(amlstack.Client)`. Importing this loads neither torch, MLflow, Pulumi nor the
+Azure SDKs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from amlstack._packages import check_imports
+
+__all__ = [
+    "BuiltImage",
+    "CheckResult",
+    "Client",
+    "Comparison",
+    "Diagnosis",
+    "DryRun",
+    "Failure",
+    "Finding",
+    "JobOptions",
+    "Level",
+    "MetricPoint",
+    "Progress",
+    "PushedAsset",
+    "RefusedError",
+    "Run",
+    "Status",
+    "SubmitOptions",
+    "UnreachableError",
+    "Versions",
+    "check_imports",
+]
+
+if TYPE_CHECKING:
+    from amlstack._api import *  # noqa: F403
+else:
+    # The names are loaded on first use. So `amlstack --help` stays quick, and a package that hides
+    # one of ours is named before an import fails on it.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'amlstack' has no attribute {name!r}")
+        check_imports()
+        return getattr(importlib.import_module("amlstack._api"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,16 +1,12 @@
 """Start the command line, even where PYTHONPATH has a user's own `jobs` or `training`."""
 
-import importlib
-import sys
-from pathlib import Path
 from typing import NoReturn
+
+from amlstack._packages import import_own_packages
 
 
 def run() -> NoReturn:
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-    for package in ("amlstack_runtime", "infra", "jobs", "training"):
-        importlib.import_module(package)
-    del sys.path[0]
+    import_own_packages()
 
     from jobs.cli import main
 

@@ -1,4 +1,4 @@
-"""What the command line asks of a back end, and what it gets back."""
+"""What the client asks of a back end, and what it gets back."""
 
 import secrets
 import sys
@@ -23,7 +23,7 @@ Aspect = Literal["code", "environment"]
 
 
 class Status(StrEnum):
-    """In Azure ML's words."""
+    """A job's status, in Azure ML's words. Each is equal to its text, such as "Completed"."""
 
     NOT_STARTED = "NotStarted"
     STARTING = "Starting"
@@ -42,6 +42,7 @@ class Status(StrEnum):
 
     @property
     def is_final(self) -> bool:
+        """Whether the job has ended."""
         return self in (Status.COMPLETED, Status.FAILED, Status.CANCELED)
 
 
@@ -57,12 +58,12 @@ class MetricPoint(NamedTuple):
     """One logged value of a metric."""
 
     step: int
-    timestamp: int
+    timestamp: int  # in milliseconds since 1970
     value: float
 
 
 class Failure(BaseModel):
-    """The process that failed first."""
+    """The rank that failed first, with the end of its log."""
 
     rank: int
     node: int
@@ -73,11 +74,12 @@ class Failure(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def likely_cause(self) -> str | None:
+        """The cause and its remedy, where the log shows a common one."""
         return likely_cause(self.log_tail, self.exit_code)
 
 
 class Run(BaseModel):
-    """A submitted job, as `--json` prints it."""
+    """A submitted job at one moment. `model_dump(mode="json")` is what `--json` prints."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -103,16 +105,21 @@ class Run(BaseModel):
     type: str = "command"
     parent: str | None = None  # of a step or a trial
     children: dict[str, "Run"] = {}  # a pipeline's steps, or a sweep's trials
-    reused: bool = False  # then this is the earlier run
+    reused: bool = False  # if so, this is the earlier run that stands in for the step
     reuse: str | None = None  # "reused from NAME", or "ran: " and why
-    parameters: dict[str, str] = {}  # a trial's
-    primary_metric: str | None = None  # a sweep's
-    best: str | None = None  # which of a sweep's children
+    parameters: dict[str, str] = {}  # the values that a trial drew
+    primary_metric: str | None = None  # by which a sweep ranks its trials
+    best: str | None = None  # the key of a sweep's best trial in `children`
 
     @property
     def has_children(self) -> bool:
         """Whether it is a pipeline or a sweep, and so has no ranks or logs of its own."""
         return self.type in ("pipeline", "sweep")
+
+    @property
+    def is_sweep(self) -> bool:
+        """Whether it is a sweep, even one that has no trials yet."""
+        return self.type == "sweep"
 
     @property
     def steps(self) -> dict[str, "Run"]:
@@ -122,7 +129,7 @@ class Run(BaseModel):
     @property
     def trials(self) -> dict[str, "Run"]:
         """A sweep's trials, as `trial_0` and so on. Any other job has none."""
-        return self.children if self.type == "sweep" else {}
+        return self.children if self.is_sweep else {}
 
     @property
     def best_trial(self) -> "Run | None":
@@ -166,24 +173,30 @@ def blame_steps(steps: Mapping[str, Run]) -> str | None:
 
 
 def child_name(parent: str, key: str) -> str:
+    """Return the job name of a step or a trial, shortened to Azure's limit if need be."""
     name = f"{parent}-{key}"
     return name if len(name) <= _LONGEST_NAME else f"{name[:200]}-{version_of(name)}"
 
 
 def new_job_name(job: Labelled) -> str:
+    """Return a name made of the job's experiment, the time and a random suffix."""
     stem = (job.experiment_name or "job")[:60]
     return f"{stem}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def is_finite(value: float) -> bool:
-    return abs(value) < sys.float_info.max  # which is how MLflow's database keeps infinity
+    """Return whether a metric is finite. MLflow's database keeps infinity as the largest float."""
+    return abs(value) < sys.float_info.max
 
 
 def finite_metrics(last: Mapping[str, float]) -> dict[str, float | None]:
+    """Return the metrics by name, with None for a value that JSON can't hold."""
     return {name: last[name] if is_finite(last[name]) else None for name in sorted(last)}
 
 
 class Backend(Hardware, Protocol):
+    """Runs plans and reports on jobs. One is made for each operation, and may cache answers."""
+
     stack: str
     default_job: str
     # Whether a job that the user stops following should stop too.
@@ -191,34 +204,34 @@ class Backend(Hardware, Protocol):
     longest_poll_seconds: float
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
-        """Settle what depends on the stack, and add what this back end has to say."""
+        """Return the draft with all that depends on the stack decided, and add the findings."""
 
     def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
-        """`resume` names an ended job, whose mounted outputs this one starts from."""
+        """Start the plan. `resume` names an ended job, whose mounted outputs it starts from."""
 
     def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
-        """The plan of an earlier job, once it is checked that it can run again."""
+        """Return an earlier job's plan, and add the findings on whether it can run again."""
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
-        """With `detailed`, also what is slow to get: the metrics so far, and why it failed."""
+        """Return a job. `detailed` adds what is slow to get: its metrics, and why it failed."""
 
     def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
-        """All that was logged of each, in no order."""
+        """Return all the logged points of each metric, in no order."""
 
     def plan_of(self, name: str) -> AnyPlan | None:
-        """As it ran. None for a job that another tool submitted."""
+        """Return the plan that a job ran, or None if another tool submitted it."""
 
     def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
-        """The SHA-256 of each file of its code or its image's build context, if there are any."""
+        """Return the SHA-256 of each file of a plan's code or build context, if it is known."""
 
     def runs(self, findings: Findings) -> Iterator[Run]:
-        """Newest first."""
+        """Yield the jobs, the newest first. One that can't be read becomes a finding."""
 
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
-        """The next bytes of a rank's log, or none for now."""
+        """Return the next bytes of a rank's log, which are none if it hasn't grown."""
 
     def cancel(self, name: str) -> None:
         """Ask the job to stop, without waiting for it."""
 
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
-        """The job's own files, without its children's."""
+        """Copy the job's own files to `target`, without those of its steps or trials."""

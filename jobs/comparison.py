@@ -1,7 +1,8 @@
 """What differs between two jobs: their files, their data, their settings and their results."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -12,26 +13,35 @@ from jobs.spec._containers import StepName
 from jobs.spec.job import Environment
 
 Pair = tuple[str | None, str | None]  # None where a job has no such thing
+Change = Literal["added", "changed", "removed"]
+V = TypeVar("V")
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class ComparedJob:
+    """One of the two jobs, with the back end that has its files."""
+
     backend: Backend
     run: Run
-    parts: Mapping[StepName, Plan]  # none for a job that another tool submitted
+    plans: Mapping[StepName, Plan]  # empty for a job that another tool submitted
 
     @classmethod
-    def of(cls, backend: Backend, name: str) -> Self:
+    def load(cls, backend: Backend, name: str) -> Self:
         run, plan = backend.get(name, detailed=True), backend.plan_of(name)
         return cls(backend, run, plan.all_jobs if plan else {})
 
 
 class Files(BaseModel):
+    """Two versions of the code or of the image, and the files that differ between them."""
+
     versions: Pair
     # From the first job to the second. None if the files of either are out of reach.
-    changes: dict[str, Literal["added", "changed", "removed"]] | None
+    changes: dict[str, Change] | None
 
 
 class Comparison(BaseModel):
+    """What differs between two jobs. Each pair has the first job's value, and then the second's."""
+
     jobs: tuple[Run, Run]
     code: Files
     environment: Files
@@ -40,12 +50,13 @@ class Comparison(BaseModel):
     metrics: dict[str, tuple[float | None, float | None]]
 
 
-def compare(first: Side, second: Side) -> Comparison:
+def compare_jobs(first: ComparedJob, second: ComparedJob) -> Comparison:
+    """Return what differs between the two jobs, beside the last values of their metrics."""
     a, b = first.run, second.run
     data = _paired(a.versions.data, b.versions.data)
-    # Azure's plan has only the version, so a name is compared only where those differ.
+    # Azure's plan has only the image's version, so names are compared only where those differ.
     with_image = a.versions.environment != b.versions.environment
-    settings = _paired(*(dict(_settings(side, with_image)) for side in (first, second)))
+    settings = _paired(dict(_settings(first, with_image)), dict(_settings(second, with_image)))
     return Comparison(
         jobs=(a, b),
         code=_files("code", first, second),
@@ -57,49 +68,60 @@ def compare(first: Side, second: Side) -> Comparison:
 
 
 def metrics_of(run: Run) -> dict[str, float | None]:
-    """A pipeline's are its steps', each as STEP.NAME."""
-    steps = run.children.items() if run.type == "pipeline" else ()
-    below = {f"{key}.{name}": v for key, step in steps for name, v in metrics_of(step).items()}
-    return run.metrics | below
+    """Return the last value of each of a job's metrics. A pipeline has its steps', as STEP.NAME."""
+    of_steps = {
+        f"{key}.{name}": value
+        for key, step in run.steps.items()
+        for name, value in metrics_of(step).items()
+    }
+    return run.metrics | of_steps
 
 
-def _paired(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> dict[Any, Any]:
-    return {key: (first.get(key), second.get(key)) for key in sorted({*first, *second}, key=str)}
+def _paired(
+    first: Mapping[str, V], second: Mapping[str, V]
+) -> dict[str, tuple[V | None, V | None]]:
+    return {key: (first.get(key), second.get(key)) for key in sorted({*first, *second})}
 
 
-def _files(aspect: Aspect, first: Side, second: Side) -> Files:
+def _files(aspect: Aspect, first: ComparedJob, second: ComparedJob) -> Files:
+    """Compare the files of the two jobs' code or images, step by step."""
     versions = (getattr(first.run.versions, aspect), getattr(second.run.versions, aspect))
     if versions[0] == versions[1]:
-        return Files(versions=versions, changes={} if first.parts and second.parts else None)
-    # Steps often share their files, which are then listed once.
-    pairs = {
-        (getattr(a.versions, aspect), getattr(b.versions, aspect)): (a, b)
-        for a, b in _paired(first.parts, second.parts).values()
-        if a and b
-    }
-    changes: dict[str, Any] = {}
-    for a, b in (parts for (old, new), parts in pairs.items() if old != new):
+        return Files(versions=versions, changes={} if first.plans and second.plans else None)
+    # Steps often share their files, so each pair of versions is listed once.
+    pairs = {}
+    for step in sorted(first.plans.keys() & second.plans.keys(), key=str):
+        a, b = first.plans[step], second.plans[step]
+        pairs[getattr(a.versions, aspect), getattr(b.versions, aspect)] = a, b
+    changes: dict[str, Change] = {}
+    for a, b in (plans for (old, new), plans in pairs.items() if old != new):
         before, after = first.backend.files_of(a, aspect), second.backend.files_of(b, aspect)
         if before is None or after is None:
             return Files(versions=versions, changes=None)
         for name, (old, new) in _paired(before, after).items():
-            if old != new:
-                changes[name] = "changed" if old and new else "removed" if old else "added"
+            if old is None or new is None:
+                changes[name] = "added" if old is None else "removed"
+            elif old != new:
+                changes[name] = "changed"
     return Files(versions=versions, changes=changes or None)
 
 
-def _settings(side: Side, with_image: bool) -> Iterator[tuple[str, str]]:
-    for step, part in side.parts.items():
-        job = part.job
+def _settings(compared: ComparedJob, with_image: bool) -> Iterator[tuple[str, str]]:
+    """Yield each setting's key, as `--set` spells it, and its value.
+
+    Labels are left out, as they change no result, and so is what the versions already cover.
+    """
+    for step, plan in compared.plans.items():
+        job = plan.job
         data = job.to_data() | {"resources": job.resources.model_dump(exclude_none=True)}
         for key in (*LABELS, "code", "environment"):
             data.pop(key, None)
         if isinstance(job.environment, Environment) and job.environment.image and with_image:
             data["environment"] = {"image": job.environment.image}
-        for key in data.get("search_space", ()):  # whose inputs have no value until a trial's draw
+        for key in job.swept_inputs:  # they have no value until a trial is drawn
             del data["inputs"][key]
-        for key in job.data_inputs.keys() & part.versions.data.keys():
-            if part.versions.data[key]:  # which says more, as one version has many paths
+        for key in job.data_inputs:
+            if plan.versions.data.get(key):  # it says more than the path, which may have moved
                 del data["inputs"][key]["path"]
         data["environment_variables"] = {
             name: value

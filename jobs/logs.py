@@ -12,14 +12,17 @@ _LOST_A_PEER = re.compile(
 
 
 def log_name(rank: int, *, distributed: bool) -> str:
+    """Return the path of a rank's log below its job's folder, as Azure names it."""
     return f"user_logs/std_log_process_{rank}.txt" if distributed else "user_logs/std_log.txt"
 
 
 def tail_of(data: bytes) -> str:
+    """Return the last lines of a log as text."""
     return "\n".join(data.decode(errors="replace").splitlines()[-_TAIL_LINES:])
 
 
 def lost_a_peer(tail: str) -> bool:
+    """Return whether a rank seems to have failed only because another one died."""
     return bool(_LOST_A_PEER.search(tail))
 
 
@@ -61,6 +64,7 @@ _CAUSES = {
 
 
 def likely_cause(tail: str, exit_code: int | None) -> str | None:
+    """Return the cause and the remedy of a common failure, if the log's end shows one."""
     for pattern, cause in _CAUSES.items():
         if match := re.search(pattern, tail):
             return cause.format(**match.groupdict())

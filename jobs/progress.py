@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 
 
 class Progress:
-    """This one is silent. The command line has one that isn't."""
+    """Receives the progress of long work, and ignores it. Override its methods to show it."""
 
     def say(self, text: str) -> None:
-        pass
+        """Take one message, such as why a job is waiting."""
 
     @contextlib.contextmanager
     def waiting(self, label: str) -> Iterator[None]:
-        """For work that can't say how far it is."""
+        """Surround work that can't say how far it is."""
         yield
 
     @contextlib.contextmanager
     def transfer(self, label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
-        """Yields what to call, from any thread, with each number of bytes done."""
+        """Surround a transfer. Yield a function that any thread calls with each count of bytes."""
         yield lambda count: None

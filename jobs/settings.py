@@ -7,12 +7,12 @@ from jobs.findings import refusal
 
 
 def home() -> Path:
-    """Where snapshots, local jobs and their metrics are kept."""
+    """Return the folder in which snapshots, local jobs and their metrics are kept."""
     return Path(os.environ.get("AMLSTACK_HOME") or ".amlstack").expanduser().resolve()
 
 
 def home_folder(home: Path, name: str) -> Path:
-    """A folder in the home, made if need be and kept out of the user's commits."""
+    """Return a folder in the home, making it if need be. A new home is ignored by git."""
     try:
         if not home.exists():
             home.mkdir(parents=True, exist_ok=True)
@@ -23,6 +23,11 @@ def home_folder(home: Path, name: str) -> Path:
             str(home), f"Can't write here ({error.strerror}). Set AMLSTACK_HOME to another folder."
         ) from None
     return home / name
+
+
+def local_job_names(home: Path) -> list[str]:
+    """Return the names of a home's jobs, without the local back end, which Windows can't load."""
+    return [record.parent.name for record in home.glob("jobs/*/job.json")]
 
 
 def max_local_processes() -> int:

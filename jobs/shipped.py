@@ -1,8 +1,9 @@
 """Where the files are that come with amlstack, in a checkout and in a wheel."""
 
-from pathlib import Path
+from amlstack._packages import PACKAGES_FOLDER as PACKAGES_FOLDER
+from amlstack._packages import check_imports
+from jobs.findings import refusal
 
-PACKAGES_FOLDER = Path(__file__).resolve().parents[1]
 BUILTIN_FOLDER = PACKAGES_FOLDER / "jobs" / "builtin"
 STARTER_FOLDER = PACKAGES_FOLDER / "amlstack" / "starter"
 
@@ -13,4 +14,13 @@ IMAGE_FOLDER = PROJECT_FOLDER / "docker"
 
 
 def builtin_names() -> list[str]:
+    """Return the names of the built-in jobs."""
     return sorted(file.stem for file in BUILTIN_FOLDER.glob("*.yml"))
+
+
+def require_own(package: str) -> None:
+    """Refuse to go on if a user's package of this name hides the one that comes with amlstack."""
+    try:
+        check_imports(package)
+    except ImportError as hidden:
+        raise refusal("", str(hidden)) from None

@@ -15,11 +15,14 @@ _COMMON = (".gitignore", "README.md", "requirements.txt")
 
 
 def write_project(folder: Path, findings: Findings, *, github: bool) -> list[str]:
-    """Returns the files' names. It writes nothing if that would replace a file of the user's."""
+    """Write the project's files, and return their names.
+
+    It writes nothing if that would replace a file of the user's.
+    """
     files = _project_files(experiment_named_after(folder.resolve()))
     program = folder / "__main__.py"
-    if github and program.is_file() and program.read_bytes() == files["__main__.py"].encode():
-        files = {}  # it was written before, and may have been edited since
+    if github and program.is_file() and b"infra.components.platform" in program.read_bytes():
+        files = {}  # the project was written before, and may have been edited since
     files |= _github_files() if github else {}
     present = [name for name in files if os.path.lexists(folder / name)]
     for name in present:
@@ -42,6 +45,7 @@ def write_project(folder: Path, findings: Findings, *, github: bool) -> list[str
 
 
 def _check_clash(file: Path, ours: str, findings: Findings) -> None:
+    """Report a file that exists with other content than we would write."""
     if file.is_file() and file.read_bytes() == ours.encode():
         return
     if file.name not in _COMMON:
@@ -55,7 +59,10 @@ def _check_clash(file: Path, ours: str, findings: Findings) -> None:
 
 
 def _project_files(name: str) -> dict[str, str]:
-    # Under a name of its own, or two projects would share the state of their `dev` stacks.
+    """Return the text of each file, for a Pulumi project of this name.
+
+    With our name, two projects would share the state of their `dev` stacks.
+    """
     files = {
         file.name: re.sub(
             r"(?m)^name: amlstack$|\bamlstack:(?=\w)",
@@ -91,9 +98,10 @@ def _read(file: Path) -> str:
 
 
 def _requirement() -> str:
-    """The amlstack that is running, from where it came: a bare name could fetch a stranger's."""
+    """Return the requirement for this very amlstack. A bare name could fetch a stranger's."""
     installed = importlib.metadata.distribution("amlstack")
-    if not (origin := json.loads(installed.read_text("direct_url.json") or "{}")):
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if not origin:
         return f"amlstack=={installed.version}"
     url = re.sub(r"(?<=://)(?!git@)[^/@]+@|\?.*", "", origin["url"])  # either may be a token
     if vcs := origin.get("vcs_info"):

@@ -11,10 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from jobs.findings import Findings, RefusedError
-from jobs.plan.planner import draft_plan
-from jobs.plan.staging import stage_plan
-from jobs.spec.load import Request
+import amlstack
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 ENVIRONMENT = "environment: {image: python}\n"
@@ -47,17 +44,14 @@ class Project:
         """Writes job.yml, with an environment as its last line."""
         return self.write("job.yml", f"{textwrap.dedent(text).strip()}\n{more}{ENVIRONMENT}")
 
-    def findings(self, *overrides, job="job.yml", **flags):
-        findings = Findings()
-        with contextlib.suppress(RefusedError):
-            draft_plan(Request(job, overrides, **flags), findings)
-        return [str(finding) for finding in findings]
+    def findings(self, *overrides, job="job.yml", **options):
+        checked = amlstack.Client().check(job, set=overrides, **options)
+        return [str(finding) for finding in checked.findings]
 
-    def plan(self, *overrides, job="job.yml", hardware=None, **flags):
-        findings = Findings()
-        draft = draft_plan(Request(job, overrides, **flags), findings, hardware)
-        findings.raise_if_refused()
-        return stage_plan(draft, self.home)
+    def plan(self, *overrides, job="job.yml", stack_outputs=None, **options):
+        """The typed plan behind a dry run, which has more to assert on than its job file."""
+        client = amlstack.Client(stack_outputs=stack_outputs)
+        return client.plan(job, set=overrides, **options)._plan
 
     def snapshot(self, *overrides, **options):
         code = Path(self.plan(*overrides, **options).job.code)

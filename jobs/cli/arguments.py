@@ -10,6 +10,7 @@ from jobs.cli.terminal import as_line
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Return the verb and its flags, with what follows a script's `--` in `arguments`."""
     parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:  # the shell is asking, and this answers and exits
         import argcomplete
@@ -33,7 +34,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
-    """Ours, and those after `--` that are a script's."""
+    """Split the words into ours, and those after `--` that belong to a script."""
     at = words.index("--") if "--" in words else len(words)
     return (words[:at], words[at + 1 :]) if _names_a_script(words[:at]) else (words, [])
 

@@ -7,15 +7,17 @@ from jobs.shipped import builtin_names
 
 
 def job_names(**_: object) -> list[str]:
-    # Not by the local store, which is slow to import and doesn't load on Windows.
-    return [record.parent.name for record in settings.home().glob("jobs/*/job.json")]
+    """Return the names of the local jobs."""
+    return settings.local_job_names(settings.home())
 
 
 def stack_names(**_: object) -> list[str]:
+    """Return "local", and the stacks that have a file in the current folder."""
     return ["local", *(file.name.split(".", 1)[1][:-5] for file in Path().glob("Pulumi.*.yaml"))]
 
 
 def jobs_to_submit(prefix: str, **_: object) -> list[str]:
+    """Return the built-in jobs, and the scripts, job files and folders where `prefix` points."""
     folder = prefix[: prefix.rfind("/") + 1]
     found = builtin_names()
     for entry in Path(folder).expanduser().glob("[!.]*"):

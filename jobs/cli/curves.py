@@ -1,4 +1,4 @@
-"""Metrics as small charts, side by side."""
+"""Draw metrics as small charts, side by side."""
 
 import itertools
 import math
@@ -21,7 +21,10 @@ Point = tuple[float, float]
 
 
 def curve(reports: Sequence[MetricPoint]) -> list[Point]:
-    """Each step's last report, since a restart logs some again. Without steps, all in turn."""
+    """Return the points to draw: each step's last value, since a restart logs some steps again.
+
+    Values that were logged with no step are numbered in the order of their times.
+    """
     in_time = sorted(reports, key=lambda report: report.timestamp)
     by_step = {report.step: report.value for report in in_time}
     points = sorted(by_step.items()) if len(by_step) > 1 else enumerate(r.value for r in in_time)
@@ -29,10 +32,12 @@ def curve(reports: Sequence[MetricPoint]) -> list[Point]:
 
 
 def drawable(points: Sequence[Point]) -> list[Point]:
+    """Return the points whose values are finite, and small enough to average."""
     return [(step, value) for step, value in points if abs(value) < _LARGEST]
 
 
 def print_curves(curves: Mapping[str, Sequence[Point]]) -> None:
+    """Print a chart for each metric, with as many in a row as the terminal has room for."""
     across = max(1, shutil.get_terminal_size().columns // (_LABEL + 1 + _COLUMNS + _GAP))
     charts = [_chart(name, points) for name, points in curves.items()]
     for start in range(0, len(charts), across):
@@ -44,11 +49,12 @@ def print_curves(curves: Mapping[str, Sequence[Point]]) -> None:
 
 def _chart(name: str, points: Sequence[Point]) -> Text:
     first, last = points[0][0], points[-1][0]  # so a curve that diverged stops short
-    left_out = len(points) - len(points := drawable(points))
+    finite = drawable(points)
+    left_out = len(points) - len(finite)
     remark = f" ({left_out} not finite)" if left_out else ""
     room = max(8, _COLUMNS - len(remark))
     title = name if len(name) <= room else f"...{name[3 - room :]}"
-    points = _thinned(points)
+    points = _thinned(finite)
     low, high = min(value for _, value in points), max(value for _, value in points)
     canvas = plotille.Canvas(_COLUMNS, _ROWS, xmin=0, ymin=0, xmax=1, ymax=1)
     # Short of the far edges, which are outside the canvas.
@@ -69,13 +75,14 @@ def _chart(name: str, points: Sequence[Point]) -> Text:
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:
-    """The mean for each column of dots, or a noisy loss would fill the chart."""
+    """Return one mean for each column of dots, since a noisy loss would fill the chart."""
     size = math.ceil(len(points) / (2 * _COLUMNS))
     groups = (zip(*points[at : at + size], strict=True) for at in range(0, len(points), size))
     return [(statistics.fmean(steps), statistics.fmean(values)) for steps, values in groups]
 
 
 def _printable(line: str) -> str:
+    """Return a row of Braille dots, or asterisks where the output's encoding lacks them."""
     line = line.replace(_BLANK, " ")
     if sys.stdout.encoding.lower().startswith("utf"):
         return line

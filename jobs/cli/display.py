@@ -1,4 +1,4 @@
-"""Runs, for people and as JSON."""
+"""Print jobs, for people and as JSON."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,14 +15,16 @@ from jobs.findings import Finding, Level
 
 
 def run_as_data(run: Run) -> dict[str, Any]:
+    """Return the object that `--json` prints for a job."""
     return run.model_dump(mode="json")
 
 
 def print_failure(run: Run, followed_rank: int | None) -> None:
-    """The end of the failed rank's log, unless the user has just watched it."""
-    failed = [child for child in run.children.values() if child.status is Status.FAILED]
-    for child in failed[:1] if run.type == "sweep" else failed:  # trials tend to fail alike
-        print_failure(child, followed_rank if run.type == "pipeline" else None)
+    """Print a failure's likely cause, and the end of its log unless that was just followed."""
+    for step in _failed(run.steps):
+        print_failure(step, followed_rank)
+    for trial in _failed(run.trials)[:1]:  # trials tend to fail alike, and none is followed
+        print_failure(trial, None)
     if run.failure and run.failure.log_tail and run.failure.rank != followed_rank:
         tail = "\n".join(f"  | {line}" for line in run.failure.log_tail.split("\n"))
         whose = f" of {run.name}" if run.parent else ""
@@ -32,6 +34,7 @@ def print_failure(run: Run, followed_rank: int | None) -> None:
 
 
 def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> None:
+    """Print a job's warnings, its failure, and then its status, children and details."""
     terminal.report(_warnings(run))
     print_failure(run, followed_rank)
     if as_json:
@@ -44,7 +47,7 @@ def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> N
     if run.reason:
         out.print(text(run.reason))
     if run.children:
-        out.print(_trials(run) if run.type == "sweep" else _steps(run, Tree("", hide_root=True)))
+        out.print(_children(run))
     rows = list(_details(run))
     width = max((len(label) for label, _ in rows), default=0)
     for label, value in rows:
@@ -52,6 +55,7 @@ def print_run(run: Run, *, as_json: bool, followed_rank: int | None = None) -> N
 
 
 def print_runs(runs: Sequence[Run]) -> None:
+    """Print a table with a row for each job."""
     table = Table(box=None, pad_edge=False)
     for heading in ("NAME", "STATUS", "NODES", "CREATED", "TIME", "DISPLAY NAME"):
         table.add_column(heading, no_wrap=True)
@@ -67,21 +71,25 @@ def print_runs(runs: Sequence[Run]) -> None:
     console().print(table)
 
 
-def summarise_child(run: Run) -> str:
-    drawn = ", ".join(f"{name}={value}" for name, value in run.parameters.items())
-    about = drawn or run.reuse
-    state = f"{run.status} ({about})" if about else run.status
-    return f"{state}. {run.reason}" if run.reason else state
+def _failed(children: dict[str, Run]) -> list[Run]:
+    return [child for child in children.values() if child.status is Status.FAILED]
 
 
 def _warnings(run: Run) -> Iterator[Finding]:
+    """Yield the warnings of a job and its children. A reused step's were shown when it ran."""
     yield from (Finding(Level.WARNING, run.name, warning) for warning in run.warnings)
     for child in run.children.values():
-        yield from () if child.reused else _warnings(child)
+        if not child.reused:
+            yield from _warnings(child)
 
 
-def _steps(run: Run, tree: Tree) -> Tree:
-    for key, step in run.children.items():
+def _children(run: Run) -> Tree | Table:
+    return _steps(run) if run.steps else _trials(run)
+
+
+def _steps(run: Run) -> Tree:
+    tree = Tree("", hide_root=True)
+    for key, step in run.steps.items():
         has_run = step.status is not Status.NOT_STARTED and not step.reused
         notes = [duration(step) if has_run else "", step.reuse or "", step.reason or ""]
         branch = tree.add(
@@ -94,9 +102,7 @@ def _steps(run: Run, tree: Tree) -> Tree:
         if step.metrics:
             branch.add(text(", ".join(f"{name} {number(v)}" for name, v in step.metrics.items())))
         if step.children:
-            branch.add(
-                _trials(step) if step.type == "sweep" else _steps(step, Tree("", hide_root=True))
-            )
+            branch.add(_children(step))
     return tree
 
 
@@ -121,10 +127,11 @@ def _trials(run: Run) -> Table:
 
 
 def _details(run: Run) -> Iterator[tuple[str, str]]:
+    """Yield the label and the value of each row below a job's status."""
     if run.parent:
         yield "part of", run.parent
-    if run.best:
-        yield "best trial", run.children[run.best].name
+    if run.best_trial:
+        yield "best trial", run.best_trial.name
     if run.attempts > 1:
         yield "attempts", str(run.attempts)
     for name, value in run.metrics.items():

@@ -21,7 +21,7 @@ _DESCRIPTION = (
 
 
 class _PrintVersion(argparse.Action):
-    """argparse's own wants the version at once, and finding it would slow every command."""
+    """Looks up the version only when asked, as argparse's own action would for every command."""
 
     def __call__(self, parser: Parser, *_: object, **__: object) -> None:
         from importlib.metadata import version
@@ -31,6 +31,7 @@ class _PrintVersion(argparse.Action):
 
 
 def build_parser() -> Parser:
+    """Return the parser of the whole command line."""
     parser = Parser(prog="amlstack", description=_DESCRIPTION, **_STYLE)
     _give_examples(parser, "submit train.py --nodes 2 -- --lr 0.1", "submit --help")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
@@ -47,7 +48,7 @@ def _give_examples(parser: Parser, *examples: str) -> None:
     parser.epilog = f"example{'s' * (len(examples) > 1)}:{''.join(lines)}"
 
 
-def _completed(action: Any, completer: Callable[..., list[str]]) -> None:
+def _complete_with(action: Any, completer: Callable[..., list[str]]) -> None:
     action.completer = completer
 
 
@@ -59,12 +60,13 @@ def _command(verbs: Any, name: str, summary: str, *examples: str) -> Parser:
 
 
 def _verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = True) -> Parser:
+    """Add a command that takes --json, and unless told otherwise the flags that name a stack."""
     parser = _command(verbs, name, summary, *examples)
     if on_stack:
         stack = parser.add_argument(
             "--stack", metavar="NAME", help="a Pulumi stack; default: local"
         )
-        _completed(stack, completers.stack_names)
+        _complete_with(stack, completers.stack_names)
         parser.add_argument(
             "--stack-outputs",
             type=Path,
@@ -77,9 +79,10 @@ def _verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = 
 
 
 def _job_verb(verbs: Any, name: str, summary: str, example: str = "") -> Parser:
+    """Add a verb that takes a job's name."""
     parser = _verb(verbs, name, summary, f"NAME {example}")
     job = parser.add_argument("name", metavar="NAME", help="the job's name, as `list` shows it")
-    _completed(job, completers.job_names)
+    _complete_with(job, completers.job_names)
     return parser
 
 
@@ -101,9 +104,9 @@ def _add_starting_verbs(verbs: Any) -> None:
     )
     check = _verb(verbs, "check", "validate jobs, and run nothing", "jobs/*.yml", on_stack=False)
     for action in (job, check.add_argument("jobs", nargs="+", metavar="JOB", help=kinds)):
-        _completed(action, completers.jobs_to_submit)
+        _complete_with(action, completers.jobs_to_submit)
     for parser in (submit, check):
-        _add_request(parser)
+        _add_job_options(parser)
 
     rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
     rerun.add_argument("--nodes", type=int, metavar="N", help="run it on another number of nodes")
@@ -118,17 +121,17 @@ def _add_starting_verbs(verbs: Any) -> None:
         parser.add_argument(
             "--preempt-on",
             metavar="OUTPUT/PATTERN",
-            help="the same, once the job writes such a file",
+            help="or rehearse it once the job has written such a file",
         )
         parser.add_argument("--detach", action="store_true", help="start it, and don't follow it")
         parser.add_argument("--force", action="store_true", help="go on despite the preflight")
 
 
-def _add_request(parser: Parser) -> None:
+def _add_job_options(parser: Parser) -> None:
     _add_set(parser)
     _add_requirements(parser)
     parser.add_argument(
-        "--nodes", type=int, metavar="N", help="the node count and all that follows"
+        "--nodes", type=int, metavar="N", help="the number of nodes; process counts follow it"
     )
     parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
     repeatable: dict[str, Any] = {"action": "append", "default": []}
@@ -163,7 +166,7 @@ def _add_job_verbs(verbs: Any) -> None:
     compare = _verb(verbs, "compare", "show what differs between two jobs", "NAME OTHER")
     for name in ("A", "B"):
         job = compare.add_argument(name.lower(), metavar=name, help="a job's name")
-        _completed(job, completers.job_names)
+        _complete_with(job, completers.job_names)
     ui = _command(verbs, "ui", "serve MLflow's own UI for the local jobs", "--port 5001")
     ui.add_argument("--port", type=int, default=5000, metavar="N", help="default: 5000")
     logs = _job_verb(verbs, "logs", "print a rank's log", "--follow --rank 1")

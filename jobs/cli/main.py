@@ -8,13 +8,16 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from amlstack._packages import import_own_packages
+from amlstack._reporting import as_refusal
 from jobs.cli import terminal
 from jobs.cli.arguments import parse_arguments
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import RefusedError, refusal
+from jobs.findings import RefusedError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command in this process, and return its exit status."""
     args = parse_arguments(argv)
     try:
         # Only the verb that runs is imported, so that --help answers at once.
@@ -31,10 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return ExitStatus.OUTPUT_CLOSED
     except OSError as error:
-        refused = refusal(
-            str(error.filename or ""),
-            f"{error.strerror or error}. Check the path, its permissions and the free space.",
-        )
+        refused = as_refusal(error)
     terminal.report(refused.findings)
     if getattr(args, "json", False):
         terminal.print_json({"findings": terminal.findings_as_data(refused.findings)})
@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:
+    """Set up this process as the command line's own, run one command, and exit."""
+    import_own_packages()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Progress as a bar on a terminal, and as plain lines elsewhere."""
+"""Show progress as a bar on a terminal, and as plain lines elsewhere."""
 
 import contextlib
 import sys
@@ -13,6 +13,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class TerminalProgress(Progress):
+    """Writes progress to standard error."""
+
     def say(self, text: str) -> None:
         terminal.say(text)
 

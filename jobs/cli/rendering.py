@@ -13,11 +13,12 @@ _STYLES = {Status.COMPLETED: "green", Status.FAILED: "red", Status.CANCELED: "ye
 
 
 def console() -> Console:
-    # Wide, so that a name or a path is never cut or folded and can be copied.
+    """Return a console so wide that a name or a path is never folded, and can be copied."""
     return Console(file=sys.stdout, width=10_000, soft_wrap=True, highlight=False)
 
 
 def text(words: str, style: str = "") -> Text:
+    """Return a user's words as one line of plain text."""
     return Text(terminal.as_line(words), style)
 
 
@@ -30,6 +31,7 @@ def status(run: Run) -> Text:
 
 
 def duration(run: Run) -> str:
+    """Return the time from a job's creation to its end or to now, in parentheses."""
     if run.status.is_final and not run.ended:
         return ""
     elapsed = (run.ended or datetime.now(UTC)) - run.created

@@ -16,6 +16,8 @@ _COLOURS = {Level.ERROR: "31", Level.WARNING: "33", Level.NOTE: "2"}
 
 
 class ExitStatus(IntEnum):
+    """How a command ends. Scripts rely on these numbers."""
+
     OK = 0
     JOB_FAILED = 1
     REFUSED = 2
@@ -25,21 +27,23 @@ class ExitStatus(IntEnum):
 
 
 def as_text(text: str) -> str:
-    """Without the sequences by which text could restyle, retitle or rewrite a terminal."""
+    """Return text without the sequences that could restyle, retitle or rewrite a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], _STYLING.sub("", text))
 
 
 def as_line(text: str) -> str:
+    """Return text that is safe for a terminal and has no line break."""
     return as_text(text).replace("\r", r"\r").replace("\n", r"\n")
 
 
 def say(text: str) -> None:
-    """Progress."""
+    """Print a message that isn't the command's result to standard error."""
     sys.stderr.write(as_text(text) + "\n")
     sys.stderr.flush()
 
 
 def report(findings: Iterable[Finding]) -> None:
+    """Print a line for each finding to standard error, in colour on a terminal."""
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     for finding in findings:
         line = as_line(str(finding))

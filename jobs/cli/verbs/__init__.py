@@ -1,1 +1,1 @@
-"""A module for each verb, whose `run` takes the parsed arguments and returns the exit status."""
+"""A module for each verb. Its `run` calls the client, prints, and returns the exit status."""

@@ -1,3 +1,5 @@
+"""`amlstack compare`"""
+
 import argparse
 import itertools
 import shutil
@@ -5,20 +7,18 @@ from collections.abc import Iterator
 
 from rich.table import Table
 
-from jobs.backend import Backend
-from jobs.cli import completers, terminal
+from jobs.cli import terminal
+from jobs.cli._client import open_client
 from jobs.cli.rendering import console, duration, number, status, text
-from jobs.cli.stacks import open_backend
 from jobs.cli.terminal import ExitStatus
-from jobs.comparison import Comparison, Files, Side, compare, metrics_of
+from jobs.comparison import Comparison, Files, metrics_of
 
 _MOST_FILES, _SHORTEST_CUT, _LONGEST_VALUE = 30, 20, 60
-_GAPS_AND_DOTS = 28  # also the column of differences
+_OTHER_COLUMNS = 28  # the width of the gaps, the dots and the column of differences
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    backend = open_backend(args)
-    found = compare(*(Side.of(_backend_of(name, backend), name) for name in (args.a, args.b)))
+    found = open_client(args).compare(args.a, args.b)
     if args.json:
         terminal.print_json(found.model_dump(mode="json"))
         return ExitStatus.OK
@@ -35,14 +35,8 @@ def run(args: argparse.Namespace) -> ExitStatus:
     return ExitStatus.OK
 
 
-def _backend_of(name: str, chosen: Backend) -> Backend:
-    """So that a job on a stack can be compared with its rehearsal."""
-    if chosen.stack == "local" or name not in completers.job_names():
-        return chosen
-    return open_backend(argparse.Namespace(stack="local", stack_outputs=None))
-
-
 def _differences(found: Comparison) -> Iterator[tuple[str, ...]]:
+    """Yield the table's rows for the code, the image, the data and the settings."""
     yield from _files("code", found.code)
     yield from _files("image", found.environment)
     for key, versions in found.data.items():
@@ -54,7 +48,7 @@ def _differences(found: Comparison) -> Iterator[tuple[str, ...]]:
     if not found.data and found.jobs[0].versions.data:
         yield "data", "the same"
     columns = shutil.get_terminal_size(fallback=(10_000, 1)).columns
-    room = (columns - max(map(len, found.settings), default=0) - _GAPS_AND_DOTS) // 2
+    room = (columns - max(map(len, found.settings), default=0) - _OTHER_COLUMNS) // 2
     longest = max(_SHORTEST_CUT, min(room, _LONGEST_VALUE))
     for key, values in found.settings.items():
         yield key, *_around_the_difference([value or "-" for value in values], longest)
@@ -73,7 +67,7 @@ def _files(label: str, files: Files) -> Iterator[tuple[str, ...]]:
 
 
 def _around_the_difference(values: list[str], longest: int) -> list[str]:
-    """Two commands may agree for hundreds of characters."""
+    """Cut long values, such as two commands, to the part where they start to differ."""
     if max(map(len, values)) <= longest:
         return values
     alike = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*values, strict=False))
@@ -83,6 +77,7 @@ def _around_the_difference(values: list[str], longest: int) -> list[str]:
 
 
 def _metrics(found: Comparison) -> Iterator[tuple[str, ...]]:
+    """Yield a row for each metric: both last values, and the second less the first."""
     logged = [metrics_of(run) for run in found.jobs]
     for name, (first, second) in found.metrics.items():
         change = (

@@ -1,3 +1,5 @@
+"""`amlstack completion`"""
+
 import argparse
 
 from argcomplete.shell_integration import shellcode

@@ -1,11 +1,12 @@
-import argparse
+"""`amlstack data push` and `amlstack data pack`"""
 
+import argparse
+import dataclasses
+
+from amlstack import PushedAsset
 from jobs.cli import terminal
-from jobs.cli.progress import TerminalProgress
-from jobs.cli.stacks import open_azure
+from jobs.cli._client import open_client
 from jobs.cli.terminal import ExitStatus
-from jobs.data.packing import pack_images
-from jobs.findings import refusal
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
@@ -17,24 +18,17 @@ def run(args: argparse.Namespace) -> ExitStatus:
 
 
 def _push(args: argparse.Namespace) -> None:
-    backend = open_azure(args)
-    assets = [backend.assets.named(name) for name in args.assets or backend.assets.declared]
-    results = []
-    for asset in assets:
-        uploaded = backend.stage(asset)
-        results.append({"asset": str(asset), "path": asset.declared.path, "uploaded": uploaded})
-        if not args.json:
-            terminal.print_result(f"{asset}: {'uploaded' if uploaded else 'already there'}")
+    pushed = open_client(args).push_data(args.assets, on_done=None if args.json else _print_pushed)
     if args.json:
-        terminal.print_json({"assets": results})
+        terminal.print_json({"assets": [dataclasses.asdict(each) for each in pushed]})
+
+
+def _print_pushed(pushed: PushedAsset) -> None:
+    terminal.print_result(f"{pushed.asset}: {'uploaded' if pushed.uploaded else 'already there'}")
 
 
 def _pack(args: argparse.Namespace) -> None:
-    if not args.source.exists():
-        raise refusal(str(args.source), "There is no such folder or archive. Check the path.")
-    if args.target.exists() or args.target.resolve().is_relative_to(args.source.resolve()):
-        raise refusal(str(args.target), "Name a new folder, outside the images.")
-    count = pack_images(args.source, args.target, str(args.source), TerminalProgress())
+    count = open_client(args).pack_data(args.source, args.target)
     if args.json:
         terminal.print_json({"dir": str(args.target.resolve()), "images": count})
     else:

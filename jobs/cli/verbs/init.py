@@ -1,16 +1,15 @@
+"""`amlstack init`"""
+
 import argparse
 import shlex
 
 from jobs.cli import terminal
+from jobs.cli._client import open_client
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import Findings
-from jobs.starter import write_project
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    findings = Findings()
-    written = write_project(args.folder, findings, github=args.github)
-    terminal.report(findings)
+    written = open_client(args).init(args.folder, github=args.github)
     if args.json:
         terminal.print_json({"dir": str(args.folder.resolve()), "files": written})
         return ExitStatus.OK

@@ -1,18 +1,23 @@
+"""`amlstack logs`"""
+
 import argparse
 import sys
 
 from jobs.cli import terminal
+from jobs.cli._client import open_client
+from jobs.cli._following import LogPrinter, exit_status
 from jobs.cli.display import print_failure
-from jobs.cli.following import exit_status
-from jobs.cli.stacks import open_backend
-from jobs.cli.streaming import stream_log
 from jobs.cli.terminal import ExitStatus
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    run = stream_log(open_backend(args), args.name, args.rank, sys.stdout, follow=args.follow)
-    if not args.follow:
-        return ExitStatus.OK
-    print_failure(run, followed_rank=args.rank)
-    terminal.say(f"{run.name}: {run.status}. {run.reason or ''}".strip())
-    return exit_status(run)
+    client = open_client(args)
+    with LogPrinter(sys.stdout) as printer:
+        if not args.follow:
+            for text in client.logs(args.name, rank=args.rank):
+                printer.write(text)
+            return ExitStatus.OK
+        job = client.wait(args.name, rank=args.rank, on_log=printer.write)
+    print_failure(job, followed_rank=args.rank)
+    terminal.say(f"{job.name}: {job.status}. {job.reason or ''}".strip())
+    return exit_status(job)

@@ -1,44 +1,40 @@
+"""`amlstack show`"""
+
 import argparse
 
-from jobs.backend import Backend, Run
+from amlstack import Client, RefusedError, Run
+from amlstack._outputs import require_metrics
 from jobs.cli import terminal
+from jobs.cli._client import open_client
 from jobs.cli.curves import curve, drawable, print_curves
 from jobs.cli.display import print_run
-from jobs.cli.stacks import open_backend
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import Findings, RefusedError, refusal, suggest
+from jobs.findings import Findings
 
 _MOST_READ, _MOST_DRAWN = 24, 8
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    backend = open_backend(args)
-    job = backend.get(args.name, detailed=True)
-    for name in args.metrics:
-        if name not in job.metrics:
-            raise refusal("--metric", f"The job logged no '{name}'. {_remedy(job, name)}")
+    client = open_client(args)
+    job = client.get(args.name)
+    require_metrics(job, args.metrics)
     print_run(job, as_json=args.json)
-    if job.metrics and not args.json:
-        terminal.report(_draw(backend, job.children[job.best] if job.best else job, args.metrics))
+    if (job.metrics or args.metrics) and not args.json:
+        terminal.report(_draw(client, job, args.metrics))
     return ExitStatus.OK
 
 
-def _remedy(job: Run, metric: str) -> str:
-    if job.type == "pipeline":
-        return f"Show one of its steps: {', '.join(step.name for step in job.children.values())}."
-    return suggest(metric, job.metrics, f"It has: {', '.join(job.metrics) or 'none'}.")
-
-
-def _draw(backend: Backend, job: Run, chosen: list[str]) -> Findings:
+def _draw(client: Client, job: Run, chosen: list[str]) -> Findings:
+    """Draw the chosen metrics, or else the first that change. Return what was left out, and why."""
     findings = Findings()
     try:
-        logged = backend.history(job, chosen or list(job.metrics)[:_MOST_READ])
+        logged = client.metrics(job, chosen or list(job.metrics)[:_MOST_READ])
     except RefusedError as refused:  # the status is what matters, and it has been shown
         findings.warn(job.name, f"There are no curves. {refused.findings[0].message}")
         return findings
     curves = {}
-    for name, reports in logged.items():
-        points = curve(reports)
+    for name, history in logged.items():
+        points = curve(history)
         values = [value for _, value in drawable(points)]
         # A value that never changes has been said in full, unless its curve was asked for.
         if len(values if chosen else set(values)) > 1:

@@ -131,7 +131,7 @@ def test_the_three_spellings_are_one_program(project):
     assert printed == {project.cli("submit", "--dry-run").stdout}
 
 
-def test_report_16_local_jobs_work_with_the_sdk_and_torch_unimportable(local, tmp_path):
+def test_local_jobs_work_with_the_sdk_and_torch_unimportable(local, tmp_path):
     def without(*names):
         for name in names:
             local.write(tmp_path / "broken" / name / "__init__.py", "raise ImportError('broken')")

@@ -1,0 +1,21 @@
+"""The classes that `amlstack` exports, gathered from where they are defined."""
+
+from amlstack._client import Client as Client
+from amlstack._options import JobOptions as JobOptions
+from amlstack._options import SubmitOptions as SubmitOptions
+from amlstack._results import BuiltImage as BuiltImage
+from amlstack._results import CheckResult as CheckResult
+from amlstack._results import Diagnosis as Diagnosis
+from amlstack._results import DryRun as DryRun
+from amlstack._results import PushedAsset as PushedAsset
+from jobs.backend import Failure as Failure
+from jobs.backend import MetricPoint as MetricPoint
+from jobs.backend import Run as Run
+from jobs.backend import Status as Status
+from jobs.backend import UnreachableError as UnreachableError
+from jobs.comparison import Comparison as Comparison
+from jobs.findings import Finding as Finding
+from jobs.findings import Level as Level
+from jobs.findings import RefusedError as RefusedError
+from jobs.plan.plan import Versions as Versions
+from jobs.progress import Progress as Progress

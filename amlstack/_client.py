@@ -1,0 +1,354 @@
+"""The client, with a method for each verb of the command line."""
+
+import builtins
+import contextlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar, Unpack
+
+from amlstack import _following, _outputs, _preparing, _submitting
+from amlstack._options import (
+    JobOptions,
+    Pairs,
+    StrPath,
+    SubmitOptions,
+    as_request,
+    as_words,
+    check_names,
+)
+from amlstack._reporting import LoggedProgress, log_finding, refusing_file_errors
+from amlstack._results import BuiltImage, CheckResult, Diagnosis, DryRun, PushedAsset
+from amlstack._stack import ChosenStack, command_on_stack
+from jobs import settings
+from jobs.backend import Backend, MetricPoint, Run
+from jobs.comparison import ComparedJob, Comparison, compare_jobs, metrics_of
+from jobs.findings import Finding, Findings, RefusedError, refusal
+from jobs.plan.planner import draft_plan
+from jobs.progress import Progress
+from jobs.spec.load import Request
+
+T = TypeVar("T")
+
+
+class Client:
+    """Submits jobs and reads their results, on this machine or on one stack in Azure.
+
+        client = amlstack.Client()
+        run = client.submit("train.py", nodes=2, args=["--lr", "0.1"])
+        run = client.wait(run.name)
+        client.download(run.name, "result")
+
+    With no arguments, jobs run on this machine and nothing reaches Azure. `stack` names a Pulumi
+    stack, and `stack_outputs` is a file of its saved outputs, which needs no Pulumi. The outputs
+    are read once, at first use, so make a new client after `pulumi up`.
+
+    The client prints nothing and never exits. A request that is turned down raises RefusedError,
+    whose `findings` say why. A job that fails raises nothing: its Run has the status Failed.
+    Warnings and notes go to `on_finding`, and the progress of long work to `progress`. By default
+    both go to the logger "amlstack", which `logging.basicConfig(level=logging.INFO)` shows.
+    """
+
+    def __init__(
+        self,
+        stack: str | None = None,
+        *,
+        stack_outputs: StrPath | None = None,
+        on_finding: Callable[[Finding], object] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._on_finding = on_finding or log_finding
+        self._progress = progress or LoggedProgress()
+        saved = Path(stack_outputs) if stack_outputs else None
+        self._stack = ChosenStack(stack, saved, settings.home(), self._progress)
+
+    def __repr__(self) -> str:
+        if self._stack.saved_outputs:
+            return f"amlstack.Client(stack_outputs={str(self._stack.saved_outputs)!r})"
+        return f"amlstack.Client(stack={self._stack.name or 'local'!r})"
+
+    @property
+    def is_local(self) -> bool:
+        """Whether this client's jobs run on this machine."""
+        return self._stack.is_local
+
+    @refusing_file_errors()
+    def submit(
+        self, job: StrPath | None = None, *, detach: bool = True, **options: Unpack[SubmitOptions]
+    ) -> Run:
+        """Start a job, and return it without waiting for it to end.
+
+        `job` is a Python script, a job file, a Kedro project's folder or a built-in job's name. By
+        default it is "quickstart" locally, and "imagenette" on Azure. The job outlives an
+        interrupted cell and this process. With `detach=False`, a local job is canceled when this
+        process ends.
+
+        Options for any job:
+            nodes: The number of nodes. The process and worker counts are adjusted to match.
+            compute: The cluster, which a local job ignores.
+            set: Keys to change, as in {"inputs.lr": 0.1, "limits.timeout": 600}. None removes
+                a key, but as the value of an input or a variable it is the text "null".
+            requirements: A file of packages to layer on the job's image.
+            force: Turn the preflight's refusals into warnings.
+
+        For a script:
+            args: Its arguments, as in ["--lr", 0.1].
+            data: Paths or assets, as in {"images": "./photos"}. It gets `--images PATH`.
+            outputs: Folders that outlive an eviction, as in ["checkpoints"]. It gets
+                `--checkpoints PATH`.
+
+        For a Kedro project:
+            pipeline: The name of the pipeline to run.
+            params: Its parameters, as in {"model.epochs": 3}.
+
+        For a local job:
+            env: "host" to run in this Python, which is the default, "conda" or "container".
+            preempt_after: Rehearse an eviction after this many seconds.
+            preempt_on: Rehearse an eviction once the job has written a file that matches this
+                pattern below its outputs, as in "checkpoints/*/complete.json".
+        """
+        backend, request = self._backend_and_request(job, options)
+        force = options.get("force", False)
+        _, plan = _submitting.plan_job(
+            backend, request, self._stack.home, self._report, force=force, dry_run=False
+        )
+        return backend.submit(plan, detach=detach)
+
+    @refusing_file_errors()
+    def plan(self, job: StrPath | None = None, **options: Unpack[SubmitOptions]) -> DryRun:
+        """Return a job as `submit` would start it, and run nothing. It takes the same options.
+
+        This stages the snapshot on this machine, and needs no login to Azure.
+        """
+        backend, request = self._backend_and_request(job, options)
+        force = options.get("force", False)
+        return _submitting.dry_run(backend, request, self._stack.home, self._report, force=force)
+
+    @refusing_file_errors()
+    def check(self, job: StrPath, **options: Unpack[JobOptions]) -> CheckResult:
+        """Return the mistakes in a job and its snapshot, whatever the stack. It writes nothing.
+
+        A mistake is a finding in the result, and doesn't raise. The options are those of `submit`
+        that shape the job.
+        """
+        check_names(options, JobOptions)
+        findings = Findings()
+        with contextlib.suppress(RefusedError):  # its findings are among the others
+            draft_plan(as_request(job, options), findings)
+        return CheckResult(list(findings), os.fspath(job))
+
+    @refusing_file_errors()
+    def rerun(
+        self,
+        name: str,
+        *,
+        resume: bool = False,
+        nodes: int | None = None,
+        force: bool = False,
+        detach: bool = True,
+        preempt_after: float | None = None,
+        preempt_on: str | None = None,
+    ) -> Run:
+        """Start a job again under a new name, with the code, image and data that it ran with.
+
+        With `resume`, a failed or canceled job goes on from its mounted outputs. The other
+        arguments are as for `submit`.
+        """
+        backend = self._stack.backend(preempt_after=preempt_after, preempt_on=preempt_on)
+        plan = _submitting.plan_rerun(
+            backend, name, self._report, nodes=nodes, resume=resume, force=force
+        )
+        return backend.submit(plan, detach=detach, resume=name if resume else None)
+
+    @refusing_file_errors()
+    def wait(
+        self,
+        name: str,
+        *,
+        timeout: float | None = None,
+        on_log: Callable[[str], object] | None = None,
+        rank: int = 0,
+    ) -> Run:
+        """Wait until a job has ended, however it ends, and return it.
+
+        `on_log`, such as `sys.stdout.write`, is given the log of `rank` as it grows. After
+        `timeout` seconds this raises TimeoutError. Neither that nor an interrupt stops the job, so
+        you can wait again.
+        """
+        followed = rank if on_log else None
+        log = _following.follow(self._stack.backend(), name, followed, self._progress, timeout)
+        return _following.drain(log, on_log)
+
+    def logs(self, name: str, *, rank: int = 0, follow: bool = False) -> Iterator[str]:
+        """Yield a rank's log in pieces of text. With `follow`, go on until the job ends.
+
+        A pipeline's log is that of its steps, with `[STEP]` before each line. The text is as the
+        job wrote it, so it may hold a terminal's control characters.
+        """
+        with refusing_file_errors():
+            read = _following.follow if follow else _following.read_logs
+            yield from read(self._stack.backend(), name, rank, self._progress)
+
+    @refusing_file_errors()
+    def get(self, name: str) -> Run:
+        """Return a job as it is now, with each metric's last value, and why it waits or failed."""
+        return self._stack.backend().get(name, detailed=True)
+
+    @refusing_file_errors()
+    def list(self, *, max_results: int = 100) -> builtins.list[Run]:
+        """Return the stack's jobs, the newest first, without their steps and trials as entries.
+
+        On Azure a listed job lacks what is slow to read, such as its metrics. `get` has that.
+        """
+        findings = Findings()
+        found = self._stack.backend().runs(findings)
+        runs = builtins.list(itertools.islice(found, max(0, max_results)))
+        if next(found, None):
+            findings.note("", f"These are the newest {len(runs)}. Raise --max-results for more.")
+        self._report(findings)
+        return runs
+
+    @refusing_file_errors()
+    def metrics(
+        self, job: str | Run, names: Sequence[str] | None = None
+    ) -> dict[str, builtins.list[MetricPoint]]:
+        """Return every logged point of a job's metrics, or of those named, in the order of steps.
+
+        `job` is a job's name, or a Run from `get` or `wait`. A sweep's metrics are its best
+        trial's, and a pipeline's are its steps', each as STEP.NAME. A job that restarted may have
+        logged a step twice.
+        """
+        backend = self._stack.backend()
+        run = backend.get(job, detailed=True) if isinstance(job, str) else job
+        wanted = builtins.list(metrics_of(run)) if names is None else as_words("names", names)
+        _outputs.require_metrics(run, wanted)
+        return _outputs.read_metrics(backend, run, wanted)
+
+    @refusing_file_errors()
+    def cancel(self, name: str) -> Run:
+        """Stop a job, and return it once it has stopped. A job that has ended stays as it is."""
+        backend = self._stack.backend()
+        if backend.get(name).status.is_final:
+            self._progress.say("The job had already ended.")
+        return _following.cancel_and_wait(backend, name)
+
+    @refusing_file_errors()
+    def download(self, name: str, folder: StrPath | None = None) -> Path:
+        """Copy an ended job's outputs and logs to a new or empty folder, and return that folder.
+
+        The default is `./NAME`, which gets an `.amlignore` to keep it out of later snapshots.
+        """
+        backend = self._stack.backend()
+        run = backend.get(name)
+        if not run.status.is_final:
+            stack, words = self._stack, ["logs", run.name, "--follow"]
+            raise refusal(
+                run.name,
+                f"The job is {run.status}, and outputs are collected at its end. "
+                f"Wait for it with: {command_on_stack(words, stack.name, stack.saved_outputs)}",
+            )
+        target = Path(folder or run.name)
+        _outputs.download(backend, run, target, hide_from_snapshots=not folder)
+        return target
+
+    @refusing_file_errors()
+    def compare(self, first: str, second: str) -> Comparison:
+        """Return what differs between two jobs' files, data and settings, beside their metrics.
+
+        On a stack, either name may be a local job's, to compare a job with its rehearsal.
+        """
+        chosen, local_names = self._stack.backend(), settings.local_job_names(self._stack.home)
+
+        def load(name: str) -> ComparedJob:
+            backend = self._stack.local_backend() if name in local_names else chosen
+            return ComparedJob.load(backend, name)
+
+        return compare_jobs(load(first), load(second))
+
+    @refusing_file_errors()
+    def push_data(
+        self, assets: Sequence[str] = (), *, on_done: Callable[[PushedAsset], object] | None = None
+    ) -> builtins.list[PushedAsset]:
+        """Upload the stack's declared data assets, each as NAME or NAME:VERSION, unless present.
+
+        The default is each asset's newest version. `on_done` is called after each.
+        """
+        return _collect(_preparing.push_data(self._stack, as_words("assets", assets)), on_done)
+
+    @refusing_file_errors()
+    def pack_data(self, source: StrPath, target: StrPath) -> int:
+        """Pack class folders of images, or an archive of them, into shards in a new folder.
+
+        Returns the number of images.
+        """
+        return _preparing.pack_data(Path(source), Path(target), self._progress)
+
+    @refusing_file_errors()
+    def build_images(
+        self,
+        job: StrPath = "imagenette",
+        *,
+        set: Pairs = (),
+        requirements: StrPath | None = None,
+        on_done: Callable[[BuiltImage], object] | None = None,
+    ) -> builtins.list[BuiltImage]:
+        """Build a job's image, or each of a pipeline's, on this machine. The default is our own.
+
+        On a stack, each is also pushed, and later jobs use it. `on_done` is called after each.
+        """
+        request = as_request(job, {"set": set, "requirements": requirements})
+        return _collect(_preparing.build_images(self._stack, request, self._report), on_done)
+
+    @refusing_file_errors()
+    def doctor(self, *, on_passed: Callable[[str], object] | None = None) -> Diagnosis:
+        """Check the tools, login, providers, roles and quota that the stack needs.
+
+        It also works before the stack's first `pulumi up`. What is wrong is a finding in the
+        result, and doesn't raise. `on_passed` is told of each thing that is in order.
+        """
+        return _preparing.diagnose(self._stack, on_passed)
+
+    @refusing_file_errors()
+    def init(self, folder: StrPath, *, github: bool = False) -> builtins.list[str]:
+        """Write a small project into a folder, and return the names of the files written.
+
+        No file is replaced. `github` adds a workflow and the policy pack.
+        """
+        from jobs.starter import write_project  # importlib.metadata is slow to import
+
+        findings = Findings()
+        written = write_project(Path(folder), findings, github=github)
+        self._report(findings)
+        return written
+
+    @refusing_file_errors()
+    def ui_command(self, *, port: int = 5000) -> builtins.list[str]:
+        """Return the command that serves MLflow's UI for the local jobs, for you to start."""
+        from jobs.local._tracking.database import ui_command
+
+        return ui_command(self._stack.home, port)
+
+    def _backend_and_request(
+        self, job: StrPath | None, options: SubmitOptions
+    ) -> tuple[Backend, Request]:
+        check_names(options, SubmitOptions)
+        backend = self._stack.backend(
+            options.get("env"), options.get("preempt_after"), options.get("preempt_on")
+        )
+        return backend, as_request(job or backend.default_job, options)
+
+    def _report(self, findings: Findings) -> None:
+        """Raise if any finding refuses. Otherwise pass them all on."""
+        findings.raise_if_refused()
+        for finding in findings:
+            self._on_finding(finding)
+
+
+def _collect(results: Iterable[T], on_each: Callable[[T], object] | None) -> list[T]:
+    collected = []
+    for result in results:
+        collected.append(result)
+        if on_each:
+            on_each(result)
+    return collected

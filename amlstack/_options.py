@@ -1,0 +1,104 @@
+"""The options of a job, and their translation into what the planner takes."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from jobs.findings import suggest
+from jobs.plan.plan import Env
+from jobs.spec.load import Request
+
+StrPath = str | os.PathLike[str]
+Pairs = Mapping[str, object] | Sequence[str]  # a mapping, or KEY=VALUE texts as typed in a shell
+_INPUT_KEY = re.compile(r"(jobs\.\w+\.)?inputs\.\w+")
+
+
+class JobOptions(TypedDict, total=False):
+    """The keyword arguments that shape a job. `Client.submit` describes each."""
+
+    nodes: int | None
+    compute: str | None
+    set: Pairs
+    requirements: StrPath | None
+    args: Sequence[object]
+    data: Pairs
+    outputs: Sequence[str]
+    pipeline: str | None
+    params: Pairs
+
+
+class SubmitOptions(JobOptions, total=False):
+    """The keyword arguments that shape a job, and those that say how it is run."""
+
+    force: bool
+    env: Env | None
+    preempt_after: float | None
+    preempt_on: str | None
+
+
+def check_names(options: Iterable[str], known: type[JobOptions]) -> None:
+    """Raise the TypeError that Python would raise, were each option a named parameter."""
+    names = sorted(known.__annotations__)
+    for name in options:
+        if name not in names:
+            remedy = suggest(name, names, f"The options are {', '.join(names)}.")
+            raise TypeError(f"There is no option '{name}'. {remedy}")
+
+
+def as_request(job: StrPath, options: JobOptions) -> Request:
+    """Return the job and its options as the texts that the command line would give."""
+    requirements = options.get("requirements")
+    return Request(
+        os.fspath(job),
+        overrides=_pairs("set", options.get("set")),
+        nodes=options.get("nodes"),
+        compute=options.get("compute"),
+        requirements=Path(requirements) if requirements else None,
+        kedro_pipeline=options.get("pipeline"),
+        kedro_params=_pairs("params", options.get("params")),
+        data=_pairs("data", options.get("data")),
+        outputs=as_words("outputs", options.get("outputs")),
+        arguments=as_words("args", options.get("args")),
+    )
+
+
+def as_words(option: str, given: Iterable[object] | None) -> list[str]:
+    """Return a list's items as text. One text is refused, as it would be read letter by letter."""
+    if isinstance(given, str | bytes | Mapping):
+        raise TypeError(f"`{option}` takes a list, with an item for each word or name.")
+    return [_plain(item) for item in given or ()]
+
+
+def _pairs(option: str, given: Pairs | None) -> list[str]:
+    if isinstance(given, str | os.PathLike):
+        raise TypeError(f"`{option}` takes a dict, or a list of KEY=VALUE texts.")
+    if not isinstance(given, Mapping):
+        return as_words(option, given)
+    pairs = []
+    for key, value in given.items():
+        if "=" in key:
+            raise ValueError(f"The key {key!r} of `{option}` has an =. Give its value apart.")
+        if _INPUT_KEY.fullmatch(key) and isinstance(value, Mapping) and "path" in value:
+            # It describes data. Given as one text, it would be a literal input's value.
+            pairs += [f"{key}.{name}={_as_yaml(each)}" for name, each in value.items()]
+        else:
+            pairs.append(f"{key}={_as_yaml(value)}")
+    return pairs
+
+
+def _as_yaml(value: object) -> str:
+    """Return a value as one would type it after `--set KEY=`. JSON is YAML too."""
+    if value is None or isinstance(value, bool | Mapping | list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=_jsonable)
+    return _plain(value)
+
+
+def _jsonable(value: Any) -> object:
+    return dict(value) if isinstance(value, Mapping) else _plain(value)
+
+
+def _plain(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)

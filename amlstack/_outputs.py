@@ -1,0 +1,68 @@
+"""Fetch what a job produced: the history of its metrics, and its files."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from jobs.backend import Backend, MetricPoint, Run, Status
+from jobs.comparison import metrics_of
+from jobs.findings import refusal, suggest
+
+
+def require_metrics(run: Run, names: Iterable[str]) -> None:
+    """Refuse a name that the job hasn't logged."""
+    logged = metrics_of(run)
+    for name in names:
+        if name in logged:
+            continue
+        remedy = suggest(name, logged, f"It has: {', '.join(logged) or 'none'}.")
+        if run.steps:
+            remedy = f"Show one of its steps: {', '.join(s.name for s in run.steps.values())}."
+        raise refusal("--metric", f"The job logged no '{name}'. {remedy}")
+
+
+def read_metrics(backend: Backend, run: Run, names: Sequence[str]) -> dict[str, list[MetricPoint]]:
+    """Return each metric's points by step. A sweep's are its best trial's."""
+    own = [name for name in names if name in run.metrics]
+    histories = backend.history(run.best_trial or run, own) if own else {}
+    for key, step in run.steps.items():
+        of_step = [name for name in metrics_of(step) if f"{key}.{name}" in names]
+        for name, points in read_metrics(backend, step, of_step).items():
+            histories[f"{key}.{name}"] = points
+    return {
+        name: sorted(histories.get(name, ()), key=lambda point: (point.step, point.timestamp))
+        for name in names
+    }
+
+
+def download(backend: Backend, run: Run, target: Path, *, hide_from_snapshots: bool) -> None:
+    """Copy an ended job's files to a new or empty folder.
+
+    They are fetched beside it first, so that a download that was cut short never looks whole.
+    """
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise refusal(
+            str(target), "This isn't an empty folder. Name a new one with --download-path."
+        )
+    parent = target.absolute().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=parent) as scratch:
+        fetched = Path(scratch, "job")
+        _fetch(backend, run, fetched, named_outputs=True)
+        if hide_from_snapshots:
+            (fetched / ".amlignore").write_text("*\n")
+        target.mkdir(exist_ok=True)
+        for entry in fetched.iterdir():
+            shutil.move(entry, target)
+
+
+def _fetch(backend: Backend, run: Run, target: Path, *, named_outputs: bool) -> None:
+    """Fetch a job and its children, but not what they only hand to each other, as it is large."""
+    backend.download(run.name, target, named_outputs=named_outputs)
+    for folder, children in (("steps", run.steps), ("trials", run.trials)):
+        for key, child in children.items():
+            if child.status is not Status.NOT_STARTED:
+                below = target / folder / re.sub(r"[^\w-]", "_", key)
+                _fetch(backend, child, below, named_outputs=False)

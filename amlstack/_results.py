@@ -1,0 +1,83 @@
+"""What the client's methods return, where that isn't a Run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from jobs.findings import Finding, Level
+from jobs.plan.job_file import dump_yaml
+from jobs.plan.plan import AnyPlan, Versions
+
+
+@dataclass(frozen=True)
+class _WithFindings:
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        """Whether no finding is an error. Warnings and notes don't count."""
+        return all(finding.level is not Level.ERROR for finding in self.findings)
+
+
+@dataclass(frozen=True)
+class CheckResult(_WithFindings):
+    """All that `Client.check` found in a job."""
+
+    job: str
+
+
+@dataclass(frozen=True)
+class Diagnosis(_WithFindings):
+    """What `Client.doctor` found wrong, and in `passed` what it found in order."""
+
+    passed: list[str]
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """A job as it would be submitted, from `Client.plan`."""
+
+    stack: str
+    _plan: AnyPlan = field(repr=False)
+    _file_to_keep: str | None = field(default=None, repr=False)
+
+    def __repr__(self) -> str:
+        return f"DryRun(stack={self.stack!r}, versions={self.versions!r}, job={self.job!r})"
+
+    @property
+    def name(self) -> str | None:
+        """The job's own `name`. Without one, it is given a name when it is submitted."""
+        return self._plan.job.name
+
+    @property
+    def versions(self) -> Versions:
+        """The versions of its code, its environment and its data."""
+        return self._plan.versions
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The resolved job, as the keys of a file that `az ml job create` accepts."""
+        return self._plan.to_data()
+
+    def to_yaml(self) -> str:
+        """Return the job file that `--dry-run` prints.
+
+        For a script, that is a file to keep: it names your folder rather than today's snapshot.
+        """
+        return self._file_to_keep or dump_yaml(self.job)
+
+
+@dataclass(frozen=True)
+class PushedAsset:
+    """A version of a data asset that is now in its datastore."""
+
+    asset: str  # NAME:VERSION
+    path: str
+    uploaded: bool  # False if it was there already
+
+
+@dataclass(frozen=True)
+class BuiltImage:
+    """An image by its local tag, or on a stack by its digest in the registry."""
+
+    image: str
+    version: str | None  # of the environment that it was built from

@@ -1,0 +1,32 @@
+"""Turn the parsed flags into a client that talks to the terminal, and into a job's options."""
+
+import argparse
+
+from amlstack import Client, JobOptions
+from jobs.cli import terminal
+from jobs.cli.progress import TerminalProgress
+
+
+def open_client(args: argparse.Namespace) -> Client:
+    """Return a client on the stack that the flags name, or a local one for a verb without them."""
+    return Client(
+        getattr(args, "stack", None),
+        stack_outputs=getattr(args, "stack_outputs", None),
+        on_finding=lambda finding: terminal.report([finding]),
+        progress=TerminalProgress(),
+    )
+
+
+def job_options(args: argparse.Namespace) -> JobOptions:
+    """Return the flags that `submit` and `check` share, as the client's keyword arguments."""
+    return JobOptions(
+        set=args.overrides,
+        nodes=args.nodes,
+        compute=args.compute,
+        requirements=args.requirements,
+        pipeline=args.pipeline,
+        params=args.params,
+        data=args.data,
+        outputs=args.outputs,
+        args=args.arguments,
+    )
