@@ -1,4 +1,4 @@
-"""Become a script, with the variables by which its framework finds the job's other processes.
+"""Run a script with the variables that its framework needs to find the job's other processes.
 
     python -m amlstack_runtime.launch --nodes 2 train.py --lr 0.1
 
