@@ -16,37 +16,57 @@ from amlstack_runtime.hardware import usable_cores, visible_gpus
 from amlstack_runtime.topology import Topology, TopologyError
 
 
-def framework_variables(topology: Topology, nodes: int, *, on_gpu: bool) -> dict[str, str]:
-    if nodes < 1 or topology.world_size % nodes:
+def framework_variables(
+    topology: Topology,
+    nodes: int,
+    *,
+    on_gpu: bool,
+    processes: int | None = None,
+    cores: int | None = None,
+) -> dict[str, str]:
+    """Return the variables that tell PyTorch, accelerate and Lightning how the job is laid out.
+
+    `processes` counts those of all nodes. It is the topology's world size, unless the caller is
+    about to start more. `cores` are shared by one node's processes, and default to all usable ones.
+    Raise TopologyError if the nodes can't have the same number of processes each.
+    """
+    if processes is None:
+        processes = topology.world_size
+    if cores is None:
+        cores = len(usable_cores())
+    if nodes < 1 or processes < nodes or processes % nodes:
         raise TopologyError(
-            f"The job has {topology.world_size} process(es), which {nodes} nodes can't share "
+            f"The job has {processes} process(es), which {nodes} nodes can't share "
             "evenly. Set the node count with `amlstack submit --nodes`."
         )
-    per_node = topology.world_size // nodes
-    variables = {
-        # As torchrun sets them.
+    per_node = processes // nodes
+    variables: dict[str, int | str] = {
+        # torchrun sets these three.
         "LOCAL_WORLD_SIZE": per_node,
         "GROUP_RANK": topology.node_rank,
-        "OMP_NUM_THREADS": max(1, len(usable_cores()) // per_node),
-        # Lightning's Trainer, and then its Fabric, take their defaults from these.
+        "OMP_NUM_THREADS": max(1, cores // per_node),
+        # Lightning's Trainer (PL_) and its Fabric (LT_) take their defaults from these.
         "PL_TRAINER_NUM_NODES": nodes,
         "PL_TRAINER_DEVICES": per_node,
         "LT_NUM_NODES": nodes,
         "LT_DEVICES": per_node,
     }
-    on_cpus = {} if on_gpu or topology.world_size == 1 else {"ACCELERATE_USE_CPU": "true"}
-    return {name: str(value) for name, value in variables.items()} | on_cpus
+    if processes > 1 and not on_gpu:
+        # Without it, accelerate runs independent copies on CPUs and reports success.
+        variables["ACCELERATE_USE_CPU"] = "true"
+    return {name: str(value) for name, value in variables.items()}
 
 
 def python_path(code: Path) -> str:
-    """The project's packages, wherever the script is: as after `pip install -e .`."""
+    """Return a PYTHONPATH that finds the project's packages, as `pip install -e .` would."""
     is_package = any((code / name).is_file() for name in ("pyproject.toml", "setup.py"))
-    folders = [code, *([code / "src"] if is_package else [])]
+    folders = [code, code / "src"] if is_package else [code]
     return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, folders)]))
 
 
 def main(arguments: list[str]) -> None:
-    # Not argparse, which would read some of the script's arguments as ours.
+    """Replace this process with the script. Framework variables that the job sets are kept."""
+    # argparse would read some of the script's arguments as ours, so this parses by hand.
     if len(arguments) < 3 or arguments[0] != "--nodes" or not arguments[1].isdecimal():
         sys.exit("usage: python -m amlstack_runtime.launch --nodes N SCRIPT [ARGUMENT ...]")
     try:
