@@ -1,8 +1,22 @@
-"""The one adapter to pytorch-accelerated's Trainer, whose version is pinned for it.
+"""Train a classifier with pytorch-accelerated's Trainer. This is the one adapter to that library.
 
-We keep its loop and its callbacks. We take over sharding, since its evaluation hangs or miscounts
-when ranks get uneven batches, and the sum of the loss, for which it waits for the GPU at each step.
-The backward pass and the update are the strategy's.
+The loop and the callbacks are the Trainer's, and its version is pinned. The loop calls the methods
+of ClassifierTrainer in this order, which is also their order in this file:
+
+    training_run_start                 warm up, make the schedule, restore a checkpoint
+    for each epoch:
+        train_epoch_start              start the clock
+        for each batch:
+            calculate_train_batch_loss     the forward pass (the Trainer's own)
+            backward_step                  the backward pass
+            optimizer_step                 update the weights and clear the gradients
+            scheduler_step                 move the learning rate on
+            finish_step                    count the batch, and save a checkpoint if one is due
+        training_run_epoch_end         validate, record the metrics, save a checkpoint
+
+We shard the data ourselves, because the Trainer's evaluation hangs or miscounts when ranks get
+uneven batches. We also sum the loss ourselves, because the Trainer waits for the GPU at each step
+to do so. The backward pass and the update belong to the strategy.
 """
 
 import contextlib
@@ -35,13 +49,18 @@ log = logging.getLogger("training")
 
 @dataclass(frozen=True)
 class Resume:
+    """Where and how often to save checkpoints, and what identifies the run that they belong to."""
+
     folder: Path
     identity: Mapping[str, object]  # a checkpoint that differs in any of these is refused
     every_seconds: float
 
 
 class ClassifierTrainer(Trainer):
-    """Appends to `results` before each `on_training_run_epoch_end` event."""
+    """Trains an image classifier on all ranks of a job. Call `fit` to start.
+
+    Callbacks find the epoch's metrics at the end of `results` in `on_training_run_epoch_end`.
+    """
 
     def __init__(
         self,
@@ -69,6 +88,7 @@ class ClassifierTrainer(Trainer):
 
     @property
     def results(self) -> list[EpochResult]:
+        """The metrics of each finished epoch, including those from before a resume."""
         return self.tally.results
 
     def fit(
@@ -83,17 +103,107 @@ class ClassifierTrainer(Trainer):
     ) -> None:
         """Train on a one-cycle schedule, and validate after each epoch."""
         world_size = self.topology.world_size
-        if len(train) < 2 * world_size:  # batch norm needs two
+        if len(train) < 2 * world_size:  # batch norm needs two images in a batch
             raise TrainingError(
                 f"{len(train)} training images are too few for {world_size} processes, which "
                 "need two each. Add images, or use fewer processes."
             )
         batch_size = min(batch_size, len(train) // world_size)
-        self.train_batches = self._batches(train, batch_size, train=True)
-        self.val_batches = self._batches(val, batch_size, train=False)
+        self.train_batches = self._make_batches(train, batch_size, train=True)
+        self.val_batches = self._make_batches(val, batch_size, train=False)
         self.epochs, self._peak_lr, self._resume = epochs, peak_lr, resume
-        with contextlib.ExitStack() as self._open:
+        with contextlib.ExitStack() as self._exit_stack:
             self.train(train, num_epochs=epochs, per_device_batch_size=batch_size)
+
+    # The hooks of the loop, in the order in which they run.
+
+    def training_run_start(self) -> None:
+        """Warm up, make the schedule, and restore the newest checkpoint if there is one."""
+        image, _ = self.train_dataset[0, 0]
+        self.strategy.warm_up(normalise(torch.stack([image, image]).to(self.device)))
+        set_seed(self.seed, device_specific=True)
+        self.scheduler = self._make_scheduler()
+        if self._resume:
+            self._open_checkpoints(self._resume)
+        self.run_config: Any = dataclasses.replace(
+            self.run_config,
+            num_epochs=self.epochs - len(self.results),
+            mixed_precision=self.precision,
+        )
+
+    def train_epoch_start(self) -> None:
+        """Put the model in training mode, and start the epoch's clock."""
+        super().train_epoch_start()
+        self._epoch_started = time.perf_counter()
+
+    def backward_step(self, loss: Tensor) -> None:
+        """Compute the gradients."""
+        self.strategy.backward(loss)
+
+    def optimizer_step(self) -> None:
+        """Update the weights, and clear the gradients."""
+        self.strategy.step()
+
+    def scheduler_step(self) -> None:
+        """Set the learning rate for the next step.
+
+        This also runs after a step that fp16 skipped, because finding that out would mean waiting
+        for the GPU.
+        """
+        self.scheduler.step()
+
+    def finish_step(self) -> None:
+        """Count the batch as done, and save a checkpoint if one is due.
+
+        This is the only point in a step at which the weights, the optimizer, the schedule and the
+        sampler all agree, so a run that resumes from here is exact.
+        """
+        self.train_batches.sampler.advance()
+        if self._checkpoints and self._checkpoints.due():
+            self._save()
+        elif self._step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
+            self._stop_unless_finite(wait=False)
+
+    def training_run_epoch_end(self) -> None:
+        """Validate, record the epoch's metrics, and save a checkpoint."""
+        self._stop_unless_finite()  # this waits for the GPU, so the clock is read after it
+        seconds = time.perf_counter() - self._epoch_started
+        self.tally.end_epoch(seconds, self.train_batches.seconds_waited, *self._validate())
+        for name, value in self.results[-1].metrics.items():
+            self.run_history.update_metric(name, value)
+        self.train_batches.sampler.set_epoch(len(self.results))
+        self._save()
+
+    # The overrides that connect the Trainer to our hooks, batches, strategy and tally.
+
+    def optimizer_zero_grad(self) -> None:
+        """Call `finish_step`. The gradients are clear already, since `optimizer_step` clears them.
+
+        The Trainer has no hook for the end of a step, and this is its last call in one. Its
+        `on_train_step_end` event is too early, as it comes before the backward pass.
+        """
+        self.finish_step()
+
+    def create_train_dataloader(self, batch_size: int, train_dl_kwargs: Any = None) -> Any:
+        """Return the training batches that `fit` has made."""
+        return self.train_batches
+
+    def get_model(self, keep_torch_compile: bool = True) -> nn.Module:
+        """Return the model with all its weights. Every rank must call this."""
+        return self.strategy.whole_model()
+
+    def _prepare_model_optimizer_and_dataloaders(self) -> None:
+        """Use the strategy's model and optimizer. The sampler has sharded the batches already."""
+        self.model, self.optimizer = self.strategy.module, self.strategy.optimizer
+
+    def _update_loss_tracker(self, batch_loss: Tensor, batch_size: int) -> None:
+        """Add the batch's loss to the tally, without waiting for the GPU."""
+        self.tally.add_step(self._step, batch_loss, batch_size)
+
+    def _add_epoch_loss_to_run_history(self, metric_name: str) -> None:
+        """Do nothing, because `training_run_epoch_end` records all the metrics at once."""
+
+    # The helpers of `fit` and of the hooks.
 
     @property
     def _step(self) -> int:
@@ -101,6 +211,10 @@ class ClassifierTrainer(Trainer):
         return sampler.epoch * sampler.batches_per_epoch + sampler.batches_done
 
     def _stop_unless_finite(self, *, wait: bool = True) -> None:
+        """Raise TrainingError if the loss has been NaN or infinite on any rank.
+
+        With `wait=False` this doesn't wait for the GPU, and so notices a bad loss one call later.
+        """
         step = self.tally.first_bad_step() if wait else self.tally.first_bad_step_as_last_asked()
         if step is not None:
             epoch = step // len(self.train_batches) + 1
@@ -110,90 +224,45 @@ class ClassifierTrainer(Trainer):
             )
 
     def _save(self) -> None:
+        """Check that the loss is still finite, and then save if the run keeps checkpoints."""
         self._stop_unless_finite()
         if self._checkpoints:
             self._checkpoints.save()
 
-    def _batches(self, dataset: ImageDataset, batch_size: int, *, train: bool) -> DeviceBatches:
+    def _make_batches(
+        self, dataset: ImageDataset, batch_size: int, *, train: bool
+    ) -> DeviceBatches:
         sampler = ShardedSampler(
             len(dataset), batch_size, self.topology, seed=self.seed, train=train
         )
         return DeviceBatches(dataset, sampler, self.device, self.workers)
 
-    # The Trainer's public hooks.
-
-    def create_train_dataloader(self, batch_size: int, train_dl_kwargs: Any = None) -> Any:
-        return self.train_batches
-
-    def training_run_start(self) -> None:
-        image, _ = self.train_dataset[0, 0]
-        self.strategy.warm_up(normalise(torch.stack([image, image]).to(self.device)))
-        set_seed(self.seed, device_specific=True)
-        self.scheduler = self._one_cycle()
-        if self._resume:
-            self._open_checkpoints(self._resume)
-        self.run_config: Any = dataclasses.replace(
-            self.run_config,
-            num_epochs=self.epochs - len(self.results),
-            mixed_precision=self.precision,
-        )
-
     def _open_checkpoints(self, resume: Resume) -> None:
+        """Restore the newest checkpoint, if any, and keep the folder open until `fit` ends."""
         sampler = self.train_batches.sampler
         parts = self.strategy.checkpoint_parts()
         parts |= {"scheduler": self.scheduler, "sampler": sampler, "results": self.tally}
         checkpoints = Checkpoints(
             resume.folder, parts, identity=resume.identity, every_seconds=resume.every_seconds
         )
-        self._checkpoints = self._open.enter_context(checkpoints)
-        if name := self._checkpoints.resumed_from:
+        self._checkpoints = self._exit_stack.enter_context(checkpoints)
+        if checkpoints.resumed_from:
             log.info(
-                f"resumed from {name} after step {self._step}, {sampler.batch_size} images a batch"
+                f"resumed from {checkpoints.resumed_from} after step {self._step}, "
+                f"{sampler.batch_size} images a batch"
             )
 
-    def _one_cycle(self) -> torch.optim.lr_scheduler.OneCycleLR:
+    def _make_scheduler(self) -> torch.optim.lr_scheduler.OneCycleLR:
         steps = self.epochs * len(self.train_batches)
         return torch.optim.lr_scheduler.OneCycleLR(self.optimizer, self._peak_lr, total_steps=steps)
 
-    def train_epoch_start(self) -> None:
-        super().train_epoch_start()
-        self._epoch_started = time.perf_counter()
-
-    def backward_step(self, loss: Tensor) -> None:
-        self.strategy.backward(loss)
-
-    def optimizer_step(self) -> None:
-        self.strategy.step()
-
-    def scheduler_step(self) -> None:
-        """Also after a step that fp16 skipped, since to ask about that would wait for the GPU."""
-        self.scheduler.step()
-
-    def optimizer_zero_grad(self) -> None:
-        """The last hook of a step, and so the one point at which all its state is whole."""
-        self.train_batches.sampler.advance()
-        if self._checkpoints and self._checkpoints.due():
-            self._save()
-        elif self._step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
-            self._stop_unless_finite(wait=False)
-
-    def training_run_epoch_end(self) -> None:
-        self._stop_unless_finite()  # which waits for the GPU, so the clock is read after it
-        seconds = time.perf_counter() - self._epoch_started
-        self.tally.end_epoch(seconds, self.train_batches.seconds_waited, *self._validate())
-        for name, value in self.results[-1].metrics.items():
-            self.run_history.update_metric(name, value)
-        self.train_batches.sampler.set_epoch(len(self.results))
-        self._save()
-
-    def get_model(self, keep_torch_compile: bool = True) -> nn.Module:
-        """Every rank must call it."""
-        return self.strategy.whole_model()
-
     @torch.no_grad()
     def _validate(self) -> tuple[float, Tensor]:
-        """Count on each rank alone and add up once, so that no sample needs padding."""
-        # Outside the strategy, whose forward pass would wait for ranks that have no batch left.
+        """Return the summed validation loss and the confusion matrix of the whole job.
+
+        Each rank counts alone and the counts are added up once, so no sample needs padding.
+        """
+        # This bypasses the strategy, whose forward pass would wait for ranks with no batch left.
         model = MixedPrecision(self.get_model(), self.precision).eval()
         # Batch norm's statistics differ between ranks, and rank 0's are the ones that are saved.
         broadcast(list(model.buffers()))
@@ -206,15 +275,3 @@ class ClassifierTrainer(Trainer):
             counts.index_add_(0, targets * classes + logits.argmax(1), torch.ones_like(targets))
         confusion = over_ranks(counts).view(classes, classes)
         return over_ranks(loss_sum).item(), confusion.cpu()
-
-    # The Trainer's private methods, for which it has no hook.
-
-    def _prepare_model_optimizer_and_dataloaders(self) -> None:
-        # The loaders are left out: the sampler has already sharded them.
-        self.model, self.optimizer = self.strategy.module, self.strategy.optimizer
-
-    def _update_loss_tracker(self, batch_loss: Tensor, batch_size: int) -> None:
-        self.tally.add_step(self._step, batch_loss, batch_size)
-
-    def _add_epoch_loss_to_run_history(self, metric_name: str) -> None:
-        """Left to `training_run_epoch_end`, which adds up all the figures at once."""

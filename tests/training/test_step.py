@@ -1,4 +1,4 @@
-"""What keeps a GPU busy, as far as a CPU can show it."""
+"""The order of a training step, and what keeps a GPU busy as far as a CPU can show it."""
 
 from unittest import mock
 
@@ -36,6 +36,23 @@ def fit(trainer, images):
     return trainer.model.state_dict()
 
 
+def test_each_step_finishes_after_the_update_and_the_schedule(images):
+    trainer, calls = make_trainer(), mock.Mock()
+    step = [
+        "calculate_train_batch_loss",
+        "backward_step",
+        "optimizer_step",
+        "scheduler_step",
+        "finish_step",
+    ]
+    epoch = ["train_epoch_start", *step * 3, "training_run_epoch_end"]
+    for name in {"training_run_start", *epoch}:
+        getattr(calls, name).side_effect = getattr(trainer, name)
+        setattr(trainer, name, getattr(calls, name))
+    fit(trainer, images)
+    assert [name for name, _, _ in calls.mock_calls] == ["training_run_start", *epoch * 2]
+
+
 def test_an_fp16_step_reads_no_number_back():
     strategy = make_trainer(precision="fp16").strategy
     before = strategy.whole_model()[2].bias.clone()
@@ -46,7 +63,7 @@ def test_an_fp16_step_reads_no_number_back():
     assert not strategy.whole_model()[2].bias.equal(before)
 
 
-def test_a_bad_loss_is_reported_one_question_late():
+def test_a_bad_loss_is_reported_one_poll_late():
     tally = Tally(torch.device("cpu"), is_main=True)
     tally.add_step(7, torch.tensor(torch.nan), 1)
     assert [tally.first_bad_step_as_last_asked() for _ in range(2)] == [None, 7]
