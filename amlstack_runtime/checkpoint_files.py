@@ -22,21 +22,27 @@ log = logging.getLogger("amlstack_runtime")
 
 
 class CheckpointError(RuntimeError):
-    """Its message names the cause and the remedy."""
+    """A checkpoint can't be saved or restored. The message names the cause and the remedy."""
 
 
 class CheckpointFiles:
+    """Reads and writes the checkpoints of one run, and keeps the last `keep` (at least two)."""
+
     def __init__(self, folder: Path, identity: Mapping[str, object], keep: int) -> None:
         self._folder, self._keep = folder, max(2, keep)
         self._identity = {key: str(value) for key, value in identity.items()}
-        self._good: list[Path] = []  # only these count among the kept, never a corrupt one
+        self._good: list[Path] = []  # only intact checkpoints count towards `keep`
 
     def newest(self) -> tuple[str, bytes] | None:
-        """The name and the state of the newest that is whole."""
-        for path in reversed(self._all()):
+        """Return the name and the state of the newest intact checkpoint, or None.
+
+        A damaged one is skipped with a warning. One of another run, or of a later format, raises
+        CheckpointError.
+        """
+        for path in reversed(self._existing()):
             try:
                 marker = json.loads((path / MARKER).read_bytes())
-                self._check_belongs(path, marker)
+                self._check_compatible(path, marker)
                 state = (path / STATE).read_bytes()
                 if hashlib.sha256(state).hexdigest() != marker["sha256"][STATE]:
                     raise ValueError("wrong checksum")
@@ -49,8 +55,10 @@ class CheckpointFiles:
         return None
 
     def write(self, state: bytes) -> None:
-        existing = self._all()
-        path = self._folder / f"checkpoint-{_number(existing[-1]) + 1 if existing else 1:06d}"
+        """Write the next checkpoint, and then delete those that are too old to keep."""
+        existing = self._existing()
+        number = _number(existing[-1]) + 1 if existing else 1
+        path = self._folder / f"checkpoint-{number:06d}"
         marker = {
             "format_version": FORMAT_VERSION,
             "identity": self._identity,
@@ -64,7 +72,7 @@ class CheckpointFiles:
             shutil.rmtree(path, ignore_errors=True)
             intact = f"{self._good[-1].name} is intact" if self._good else "There is none before it"
             raise CheckpointError(
-                f"Can't write {path} ({error.strerror}). {intact}. Make room or mend the folder, "
+                f"Can't write {path} ({error.strerror}). {intact}. Make room or fix the folder, "
                 "and resume."
             ) from None
         self._good = [*self._good, path][-self._keep :]
@@ -73,12 +81,15 @@ class CheckpointFiles:
                 if _number(old) < _number(self._good[0]):
                     shutil.rmtree(old, ignore_errors=True)
 
-    def _all(self) -> list[Path]:
+    def _existing(self) -> list[Path]:
+        """Return every checkpoint's folder, intact or not, oldest first."""
         found = self._folder.glob("checkpoint-*")
         return sorted((p for p in found if re.fullmatch(r"checkpoint-\d+", p.name)), key=_number)
 
-    def _check_belongs(self, path: Path, marker: dict[str, Any]) -> None:
-        if (version := marker["format_version"]) > FORMAT_VERSION:
+    def _check_compatible(self, path: Path, marker: dict[str, Any]) -> None:
+        """Raise CheckpointError if the checkpoint is of a later format or of another run."""
+        version = marker["format_version"]
+        if version > FORMAT_VERSION:
             raise CheckpointError(
                 f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade amlstack."
@@ -101,6 +112,7 @@ def _number(path: Path) -> int:
 
 
 def _write_through(file: Path, data: bytes) -> None:
+    """Write a file, and return only once its bytes are on the disk."""
     with file.open("wb") as stream:
         stream.write(data)
         stream.flush()

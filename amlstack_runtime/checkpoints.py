@@ -17,22 +17,26 @@ from amlstack_runtime.checkpoint_files import CheckpointError, CheckpointFiles
 from amlstack_runtime.state import Snapshot, from_bytes, random_state, set_random_state
 
 T = TypeVar("T")
-_MOST_SECONDS_BETWEEN_CHECKS = 10
+_MAX_SECONDS_BETWEEN_CHECKS = 10
 log = logging.getLogger("amlstack_runtime")
 
 
 class Stateful(Protocol):
+    """Anything whose state can be saved and restored, such as a module, optimizer or sampler."""
+
     def state_dict(self) -> Any: ...
 
     def load_state_dict(self, state: Any, /) -> Any: ...
 
 
 class Checkpoints:
-    """Entering restores the newest checkpoint, if there is one. Leaving waits for the last write.
+    """Saves and restores the state of a training loop. Use it as a context manager.
 
-    `parts` are alike on all ranks, as under DDP. Each rank's random state and module buffers are
-    saved beside them. Every rank must make the same calls, and only rank 0 touches the folder.
+    Entering restores the newest checkpoint, if there is one, and leaving waits for the last write.
     A checkpoint whose `identity` differs is refused.
+
+    `parts` must be alike on all ranks, as under DDP. Each rank's random state and module buffers
+    are saved beside them. Every rank must make the same calls, and only rank 0 touches the folder.
     """
 
     def __init__(
@@ -47,9 +51,10 @@ class Checkpoints:
         self.resumed_from: str | None = None
         self._files = CheckpointFiles(Path(folder), identity or {}, keep)
         self._parts, self._every_seconds = parts, every_seconds
-        together = dist.is_available() and dist.is_initialized()
-        self._rank, self._ranks = (dist.get_rank(), dist.get_world_size()) if together else (0, 1)
-        if not together and os.environ.get("WORLD_SIZE", "1") != "1":
+        distributed = dist.is_available() and dist.is_initialized()
+        self._rank = dist.get_rank() if distributed else 0
+        self._ranks = dist.get_world_size() if distributed else 1
+        if not distributed and os.environ.get("WORLD_SIZE", "1") != "1":
             raise CheckpointError("Call torch.distributed.init_process_group() before this.")
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -57,30 +62,34 @@ class Checkpoints:
         self._steps_to_check = self._steps_between_checks = 1
 
     def __enter__(self) -> Checkpoints:
-        if found := self._on_main(self._files.newest):
-            self.resumed_from = found[0]
-            self._restore(from_bytes(found[1]))
+        newest = self._on_main(self._files.newest)
+        if newest:
+            self.resumed_from, state = newest
+            self._restore(from_bytes(state))
         self._saved_at = self._checked_at = time.monotonic()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._writer.shutdown()
-        if kind is None:  # after a failure, the other ranks may not be there to agree with
+        if kind is None:  # after a failure, the other ranks may be gone
             self._on_main(self._finish_write)
 
     def due(self) -> bool:
-        """Call it after each step. The ranks agree on the answer, and seldom need to ask."""
+        """Return whether it is time to save. Call it after each step.
+
+        All ranks get the same answer, and on most steps they don't need to communicate for it.
+        """
         self._steps_to_check -= 1
         if self._steps_to_check > 0:
             return False
-        due, self._steps_between_checks = self._on_main(self._look_at_clock)
+        due, self._steps_between_checks = self._on_main(self._check_timer)
         self._steps_to_check = self._steps_between_checks
         return due
 
     def save(self) -> None:
-        """Pauses for a copy, and writes it in the background."""
+        """Copy the state, and write the copy in the background while training goes on."""
         shared = {name: part.state_dict() for name, part in self._parts.items()}
-        # From the state, which is whole even where the parameters themselves are sharded.
+        # Read the weights from the state, which is whole even where the parameters are sharded.
         weights = (
             shared[name][key]
             for name, module in self._modules().items()
@@ -109,8 +118,9 @@ class Checkpoints:
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
+        """Load the parts and, on as many ranks as before, this rank's random state and buffers."""
         for name, part in self._parts.items():
-            # A part may be new, as a scaler is on a move to other GPUs.
+            # A part may be new. For example, a run that moves to other GPUs may gain a loss scaler.
             if name not in state["parts"]:
                 log.warning(f"{self.resumed_from} has no {name}, so that starts anew.")
                 continue
@@ -133,8 +143,8 @@ class Checkpoints:
                 for key, value in own["buffers"].get(name, {}).items():
                     module.get_buffer(key).copy_(value)
 
-    def _look_at_clock(self) -> tuple[bool, int]:
-        """Whether to save now, and in how many steps to ask again."""
+    def _check_timer(self) -> tuple[bool, int]:
+        """Return whether to save now, and after how many steps to check again."""
         now = time.monotonic()
         step_seconds = max(1e-6, (now - self._checked_at) / self._steps_between_checks)
         self._checked_at = now
@@ -142,15 +152,16 @@ class Checkpoints:
         if not busy:
             self._finish_write()
         left = self._every_seconds - (now - self._saved_at)
-        wait = min(left if left > 0 else self._every_seconds, _MOST_SECONDS_BETWEEN_CHECKS)
+        wait = min(left if left > 0 else self._every_seconds, _MAX_SECONDS_BETWEEN_CHECKS)
         return left <= 0 and not busy, max(1, int(wait / step_seconds))
 
     def _finish_write(self) -> None:
+        """Wait for the background write, and raise its error if it failed."""
         if self._writing:
             self._writing.result()
 
     def _on_main(self, action: Callable[[], T]) -> T:
-        """Rank 0's result on every rank, or its error, so that none is left waiting."""
+        """Run `action` on rank 0, and give every rank its result or error, so that none hangs."""
         outcome: list[Any] = [None, None]
         if self._rank == 0:
             try:

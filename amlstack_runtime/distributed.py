@@ -1,4 +1,4 @@
-"""Mark a Kedro node that runs on several machines. It imports nothing of Kedro's."""
+"""Mark a Kedro node that runs on several machines. This module doesn't import Kedro."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 class Framework(str, Enum):
-    """The job's `distribution`."""
+    """The type of `distribution` that the node's job gets."""
 
     PyTorch = "PyTorch"
     TensorFlow = "TensorFlow"
@@ -21,6 +21,8 @@ class Framework(str, Enum):
 
 @dataclass(frozen=True)
 class DistributedConfig:
+    """What `distributed_job` records on a function, under the name in `ATTRIBUTE`."""
+
     framework: Framework
     num_nodes: int | str
     processes_per_node: int | str | None = None
@@ -29,7 +31,10 @@ class DistributedConfig:
 def distributed_job(
     framework: Framework, num_nodes: int | str, processes_per_node: int | str | None = None
 ) -> Callable[[F], F]:
-    """A count is a number or `params:NAME`. The function itself stays as it is."""
+    """Return a decorator that marks a node's function to run as a distributed job.
+
+    Each count is a number or `params:NAME`. The function's behaviour doesn't change.
+    """
     config = DistributedConfig(Framework(framework), num_nodes, processes_per_node)
 
     def mark(function: F) -> F:

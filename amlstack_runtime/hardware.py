@@ -8,13 +8,14 @@ import subprocess
 
 
 def usable_cores() -> list[int]:
+    """Return the numbers of the CPU cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def visible_gpus() -> list[str]:
-    """NVIDIA's GPUs, each as CUDA_VISIBLE_DEVICES would name it."""
+    """Return the NVIDIA GPUs that CUDA would show, as CUDA_VISIBLE_DEVICES names them."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen == "":
         return []
@@ -29,6 +30,7 @@ def visible_gpus() -> list[str]:
 
 
 def _installed_gpus() -> list[str]:
+    """Return the indices that nvidia-smi lists, or none if it is missing or fails."""
     query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
     try:
         return subprocess.run(

@@ -9,7 +9,7 @@ from amlstack_runtime.topology import Topology
 
 
 class ShardedSampler:
-    """One rank's batches, for a DataLoader's `batch_sampler`.
+    """Yields one rank's batches of indices. Pass it as a DataLoader's `batch_sampler`.
 
     For training, the order depends on the seed and the epoch alone, and a last incomplete global
     batch is left out so that all ranks take as many steps. With `train=False` nothing is shuffled,
@@ -35,20 +35,24 @@ class ShardedSampler:
         self.batches_done = 0
 
     def set_epoch(self, epoch: int) -> None:
-        """A new epoch starts at its beginning, and the current one stays where it is."""
+        """Move to the start of `epoch`. If that is the current epoch, keep the position in it."""
         if epoch != self.epoch:
             self.epoch, self.batches_done = epoch, 0
 
     def advance(self) -> None:
-        """Call it after each step. A loader reads ahead, so what it has asked for isn't done."""
+        """Count one batch as done. Call it after each step.
+
+        The sampler can't count by itself, because a loader asks for batches ahead of their use.
+        """
         self.batches_done += 1
 
     @property
     def batches_per_epoch(self) -> int:
+        """The number of batches that this rank gets in a whole epoch."""
         return -(-len(self._positions()) // self.batch_size)
 
     def __len__(self) -> int:
-        """The batches that are left of this epoch."""
+        """Return the number of batches that are left in this epoch."""
         return max(0, self.batches_per_epoch - self.batches_done)
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -62,6 +66,7 @@ class ShardedSampler:
         )
 
     def state_dict(self) -> dict[str, int]:
+        """Return the position in the data, which is the same on every rank."""
         return {
             "size": self.size,
             "seed": self.seed,
@@ -71,7 +76,10 @@ class ShardedSampler:
         }
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """On another number of ranks, the batch size changes so that the global batch doesn't."""
+        """Restore a saved position.
+
+        On another number of ranks, the batch size changes so that the global batch stays the same.
+        """
         global_batch, ranks = state["global_batch"], self.topology.world_size
         if state["size"] != self.size:
             raise ValueError(f"It is for {state['size']} samples, and this data has {self.size}.")
@@ -85,6 +93,7 @@ class ShardedSampler:
         self.epoch, self.batches_done = state["epoch"], state["batches_done"]
 
     def _positions(self) -> range:
+        """Return the positions in the epoch's order that belong to this rank."""
         world_size = self.topology.world_size
         left_out = self.size % (self.batch_size * world_size) if self.train else 0
         return range(self.topology.rank, self.size - left_out, world_size)

@@ -62,7 +62,7 @@ class Topology:
         return cls()
 
     def torch_env(self) -> dict[str, str]:
-        """The variables that `torch.distributed.init_process_group()` reads."""
+        """Return the variables that `torch.distributed.init_process_group()` reads."""
         return {
             "RANK": str(self.rank),
             "WORLD_SIZE": str(self.world_size),
@@ -74,6 +74,7 @@ class Topology:
 
 
 def _require(env: Mapping[str, str], names: tuple[str, ...]) -> None:
+    """Raise TopologyError unless all of `names` are set."""
     missing = [name for name in names if name not in env]
     if missing:
         present = [name for name in (*names, "NODE_RANK") if name in env]
@@ -107,6 +108,7 @@ def _from_pytorch(env: Mapping[str, str]) -> Topology:
 
 
 def _from_mpi(env: Mapping[str, str], names: tuple[str, ...]) -> Topology:
+    """Read an MPI job's variables, whose `names` are for rank, size, local rank and local size."""
     _require(env, names)
     rank, world_size, local_rank, local_size = (_number(env, name) for name in names)
     address = (
@@ -130,6 +132,7 @@ def _from_mpi(env: Mapping[str, str], names: tuple[str, ...]) -> Topology:
 
 
 def _from_tensorflow(text: str) -> Topology:
+    """Read TF_CONFIG. Ranks count through the chief, the workers and the parameter servers."""
     try:
         config = json.loads(text)
         cluster, task = config["cluster"], config["task"]

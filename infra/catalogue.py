@@ -15,7 +15,7 @@ class Hardware(BaseModel):
 
     name: str = Field(pattern=r"^[\w-]+$")
     gpus: int = Field(ge=0)
-    gpu_memory_gib: int = Field(default=0, ge=0)  # of each
+    gpu_memory_gib: int = Field(default=0, ge=0)  # for each GPU
     compute_capability: str | None = Field(default=None, pattern=r"^\d+\.\d$")
     vcpus: int = Field(ge=1)
     memory_gib: int | float = Field(gt=0)
@@ -26,10 +26,13 @@ class Hardware(BaseModel):
 
 
 class VmSize(Hardware):
+    """A row of the catalogue: a size's hardware, and whether Azure has retired it."""
+
     model_config = ConfigDict(extra="forbid")
 
     gpu_model: str | None = None
-    retired: str | None = None  # when. It is only ever set by hand, so no clock changes a stack.
+    # When Azure retired it. This is only ever set by hand, so that no clock changes a stack.
+    retired: str | None = None
     successor: str | None = None
 
     @property
@@ -39,17 +42,19 @@ class VmSize(Hardware):
 
 @functools.cache
 def catalogue() -> dict[str, VmSize]:
+    """Return every known size, by its name in lower case and without `Standard_`."""
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8") as file:
         rows = [{key: cell for key, cell in row.items() if cell} for row in csv.DictReader(file)]
     return {_key(row["name"]): VmSize.model_validate(row) for row in rows}
 
 
 def find_size(name: str) -> VmSize | None:
-    """In any letter case, with or without `Standard_`."""
+    """Return the size with this name, in any letter case and with or without `Standard_`."""
     return catalogue().get(_key(name))
 
 
 def nearest_size(name: str) -> VmSize | None:
+    """Return the size whose name is most like `name`, to suggest after a typo."""
     matches = difflib.get_close_matches(_key(name[:100]), catalogue(), n=1)
     return catalogue()[matches[0]] if matches else None
 

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 
 
 def stem(stack: str) -> str:
+    """Return the text that the names of a stack's resources start with."""
     return _slug(f"amlstack-{stack}")
 
 
 def resource_group_prefix(stack: str) -> str:
-    """The provider adds eight random hex digits, and keeps them for as long as the group lives."""
+    """Return the resource group's name without its random ending.
+
+    The provider adds eight random hex digits, and keeps them for as long as the group lives.
+    """
     return f"{stem(stack)[:70].rstrip('-')}-rg-"
 
 
 @dataclass(frozen=True)
 class Names:
-    """All end in the resource group's random digits.
+    """Makes the names of a stack's resources from its resource group's random digits.
 
     Azure holds a deleted workspace's or vault's name for weeks, so a stack that is destroyed and
     brought up again needs new ones.
@@ -27,25 +31,30 @@ class Names:
 
     @classmethod
     def of(cls, stack: str, group_name: str, subscription_id: str) -> "Names":
+        """Return the names for a stack whose resource group is called `group_name`."""
         digits = re.search(r"[0-9a-f]{8}$", group_name)
         # With Pulumi's auto-naming changed, the names must still be unique in the world.
         return cls(stem(stack), digits[0] if digits else digest(subscription_id, group_name)[:8])
 
     def hyphenated(self, most: int) -> str:
+        """Return a name with hyphens, of at most `most` characters."""
         return f"{self.stem[: most - len(self.suffix) - 1].rstrip('-')}-{self.suffix}"
 
     def compact(self, most: int) -> str:
+        """Return a name of only letters and digits, of at most `most` characters."""
         return self.stem.replace("-", "")[: most - len(self.suffix)] + self.suffix
 
     def cluster(self, logical: str, *fixed: str) -> str:
-        """Changes with what Azure can't change in place, and so makes Pulumi replace the cluster.
+        """Return a cluster's physical name, which changes whenever one of `fixed` does.
 
-        The `n` keeps it from ending in a hyphen and digits, which Azure refuses.
+        Those are the settings that Azure can't change in place, and a new name makes Pulumi replace
+        the cluster. The `n` keeps the name from ending in a hyphen and digits, which Azure refuses.
         """
         return f"{_slug(logical)[:16].rstrip('-')}-n{digest(self.suffix, logical, *fixed)[:6]}"
 
 
 def digest(*parts: str) -> str:
+    """Return the SHA-256 of the parts, in hex."""
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 

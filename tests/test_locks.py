@@ -1,4 +1,4 @@
-"""Field report 16: a fresh install is broken by a dependency."""
+"""Dependencies are bounded and pinned, so that a new release of one can't break an install."""
 
 import tomllib
 

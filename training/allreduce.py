@@ -32,6 +32,8 @@ log = logging.getLogger("training")
 
 @dataclass(frozen=True)
 class Rank:
+    """One rank's hardware, and the speed of its link to the next rank."""
+
     rank: int
     node: int
     host: str
@@ -41,6 +43,7 @@ class Rank:
 
 
 def check_cluster(megabytes: int, output: Path) -> None:
+    """Check and time an all-reduce of `megabytes`, and write rank 0's report to `output`."""
     topology = devices.join_world()
     size = topology.world_size
     if size < 2:
@@ -52,7 +55,7 @@ def check_cluster(megabytes: int, output: Path) -> None:
     latency = _median_seconds(lambda: dist.all_reduce(data[:1]), device)
     seconds = _median_seconds(lambda: dist.all_reduce(data), device)
     ranks: list[Any] = [None] * size
-    dist.all_gather_object(ranks, _describe(topology, device, _to_next_rank(data, topology)))
+    dist.all_gather_object(ranks, _describe(topology, device, _speed_to_next_rank(data, topology)))
 
     if topology.is_main:
         rate = data.nbytes / GIGABYTE / seconds
@@ -69,14 +72,16 @@ def check_cluster(megabytes: int, output: Path) -> None:
 
 
 def _check_sum(data: torch.Tensor, topology: Topology) -> None:
+    """Raise TrainingError if an all-reduce of `data` gives a wrong sum on this rank."""
     expected = sum(range(1, topology.world_size + 1))
     dist.all_reduce(data.fill_(topology.rank + 1))
-    if wrong := int((data != expected).sum()):
+    wrong = int((data != expected).sum())
+    if wrong:
         raise TrainingError(
             f"Rank {topology.rank} on {socket.gethostname()} got {wrong} wrong sums of "
             f"{len(data)}. Its GPU or its network is faulty: don't train on this node."
         )
-    data.zero_()  # which stays finite, however often it is summed
+    data.zero_()  # zeros stay finite, however often they are summed
 
 
 def _median_seconds(exchange: Callable[[], object], device: torch.device) -> float:
@@ -87,11 +92,14 @@ def _median_seconds(exchange: Callable[[], object], device: torch.device) -> flo
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         times.append(time.perf_counter() - started)
-    return statistics.median(times[1:])  # the first connects, and waits for late ranks
+    return statistics.median(times[1:])  # the first run also connects and waits for late ranks
 
 
-def _to_next_rank(data: torch.Tensor, topology: Topology) -> float:
-    """In GB/s, there and back. One pair at a time, so that a slow node stands out."""
+def _speed_to_next_rank(data: torch.Tensor, topology: Topology) -> float:
+    """Return the speed in GB/s of sending `data` to the next rank and back.
+
+    The pairs take turns, so that a slow node stands out.
+    """
     rank, size = topology.rank, topology.world_size
     following, preceding = (rank + 1) % size, (rank - 1) % size
 
@@ -118,6 +126,7 @@ def _describe(topology: Topology, device: torch.device, to_next: float) -> Rank:
 
 
 def _report(ranks: Sequence[Rank], metrics: dict[str, float], megabytes: int, output: Path) -> None:
+    """Write the results to the log, to allreduce.json and to the job's MLflow run."""
     settings = {
         "backend": dist.get_backend(),
         "torch": torch.__version__,
@@ -138,7 +147,8 @@ def _report(ranks: Sequence[Rank], metrics: dict[str, float], megabytes: int, ou
     report = settings | metrics | {"ranks": [dataclasses.asdict(rank) for rank in ranks]}
     output.mkdir(parents=True, exist_ok=True)
     (output / "allreduce.json").write_text(json.dumps(report, indent=2) + "\n")
-    if run_id := os.environ.get("MLFLOW_RUN_ID"):
+    run_id = os.environ.get("MLFLOW_RUN_ID")
+    if run_id:
         run = BackgroundRun(run_id)
         run.log_params(settings)
         run.log_metrics(metrics, step=0)

@@ -1,4 +1,4 @@
-"""A data set's batches, on the device."""
+"""Load a data set's batches, move them to the device and normalise them."""
 
 import functools
 import time
@@ -14,10 +14,10 @@ from training.data.loading import ImageDataset, SampleKey
 
 
 def normalise(pixels: Tensor, memory: Tensor | None = None) -> Tensor:
-    """A batch of the data set's images as a model takes them, in channels-last order.
+    """Turn a batch of byte images into the floats that a model takes, in channels-last order.
 
-    Convolutions follow their input's order. So the weights stay contiguous, as sharding needs.
-    The result is written to `memory`, if there is one, which grows to fit.
+    Convolutions follow their input's order, so the weights can stay contiguous, as sharding needs.
+    If `memory` is given, it is resized to fit and holds the result.
     """
     scale, shift = _normalising_row(pixels.shape[2], pixels.device)
     memory = scale.new_empty(0) if memory is None else memory
@@ -33,13 +33,16 @@ def normalise(pixels: Tensor, memory: Tensor | None = None) -> Tensor:
 
 @functools.cache
 def _normalising_row(width: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For a whole row of pixels, since a CPU can't vectorise over three channels."""
+    """Return the scale and the shift for a whole row of pixels.
+
+    A CPU can vectorise over a row, but not over three channels.
+    """
     mean, std = torch.tensor([IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD]).repeat(1, width)
     return (1 / (255 * std)).to(device), (-mean / std).to(device)
 
 
-class _Keys:
-    """Each index goes with its epoch, which a loader's worker has no other way to know."""
+class _KeySampler:
+    """Pairs each index with its epoch, which a loader's worker has no other way to know."""
 
     def __init__(self, sampler: ShardedSampler) -> None:
         self._sampler = sampler
@@ -50,7 +53,11 @@ class _Keys:
 
 
 class DeviceBatches:
-    """Each batch's images overwrite the last one's. Also keeps the time spent waiting for them."""
+    """Yields one rank's batches as normalised images and their targets, on the device.
+
+    Each batch's images overwrite those of the one before. `seconds_waited` is how long this epoch
+    has waited for the loader.
+    """
 
     def __init__(
         self, dataset: ImageDataset, sampler: ShardedSampler, device: torch.device, workers: int
@@ -58,15 +65,15 @@ class DeviceBatches:
         self.sampler = sampler
         self.seconds_waited = 0.0
         self._device = device
-        self._streams = torch.get_device_module(device)  # a CPU's do nothing
+        self._streams = torch.get_device_module(device)  # on a CPU, streams do nothing
         self._copying = self._streams.Stream()
         self._loader = DataLoader(
             dataset,
-            batch_sampler=_Keys(sampler),
+            batch_sampler=_KeySampler(sampler),
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or starting it would draw from the model's
+            generator=torch.Generator(),  # so that starting it doesn't draw from the model's
         )
 
     def __len__(self) -> int:
@@ -84,12 +91,12 @@ class DeviceBatches:
             asked = time.perf_counter()
 
     def _copy(self, batch: list[Tensor]) -> list[Tensor]:
-        """On a stream of its own, beside the last step, which a GPU is still working on."""
+        """Copy a batch to the device on its own stream, while a GPU finishes the last step."""
         with self._streams.stream(self._copying):
             copies = [tensor.to(self._device, non_blocking=True) for tensor in batch]
         computing = self._streams.current_stream()
         computing.wait_stream(self._copying)
         for tensor in copies:
-            if tensor.is_cuda:  # or the next copy could reuse its memory before it is read
+            if tensor.is_cuda:  # otherwise the next copy could reuse its memory before it is read
                 tensor.record_stream(computing)
         return copies

@@ -33,6 +33,7 @@ def join_world() -> Topology:
 
 
 def leave_world() -> None:
+    """Wait for the other ranks, and then close the process group."""
     PartialState().wait_for_everyone()
     PartialState().destroy_process_group()
 
@@ -51,31 +52,42 @@ def _require_usable_gpu(index: int) -> None:
 
 
 def compute_capability() -> tuple[int, int] | None:
-    """That of this process's GPU, or None on a CPU."""
+    """Return the compute capability of this process's GPU, or None on a CPU."""
     device = PartialState().device
     return torch.cuda.get_device_capability(device) if device.type == "cuda" else None
 
 
 def describe_gpu(device: torch.device) -> tuple[str, str]:
-    """Its name, and the version of the driver, which all of a node's GPUs share."""
+    """Return the GPU's name and the version of the driver, which all of a node's GPUs share."""
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
     return torch.cuda.get_device_name(device), subprocess.check_output(query, text=True).split()[0]
 
 
 def choose_precision(wanted: str, capability: tuple[int, int] | None) -> str:
+    """Return the precision to train in: `wanted`, or for `auto` the best that the device has.
+
+    Raise TrainingError if the device can't run `wanted`.
+    """
     # torch.cuda.is_bf16_supported() counts slow emulation, and so says yes on a T4.
     major = capability[0] if capability else 0
-    best = "bf16" if major >= 8 else "fp16" if major == 7 else "no"
+    if major >= 8:
+        best = "bf16"
+    elif major == 7:
+        best = "fp16"
+    else:
+        best = "no"
     if wanted == "auto":
         return best
-    if (wanted == "bf16" and 0 < major < 8) or (wanted == "fp16" and capability is None):
+    bf16_on_old_gpu = wanted == "bf16" and 0 < major < 8
+    fp16_on_cpu = wanted == "fp16" and capability is None
+    if bf16_on_old_gpu or fp16_on_cpu:
         device = "a GPU of compute capability {}.{}".format(*capability) if capability else "a CPU"
         raise TrainingError(f"{wanted} doesn't run on {device}. Use the precision auto or {best}.")
     return wanted
 
 
 def spare_cores() -> int:
-    """The cores that this process has for data loaders."""
+    """Return the number of cores that this process can give to data loaders."""
     if PartialState().device.type == "cpu":
         return 0  # the model computes on all of them
     return min(16, max(1, len(usable_cores()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))

@@ -1,4 +1,4 @@
-"""Failures that the user can mend, reported without a traceback."""
+"""Failures that the user can fix, reported without a traceback."""
 
 import contextlib
 import errno
@@ -13,11 +13,12 @@ from amlstack_runtime.checkpoint_files import CheckpointError
 
 
 class TrainingError(Exception):
-    """Its message names the cause and the remedy."""
+    """A failure that the user can fix. The message names the cause and the remedy."""
 
 
 @contextlib.contextmanager
 def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import in the block into a TrainingError that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -29,6 +30,7 @@ def needing_extra(extra: str, feature: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def exit_on_error() -> Iterator[None]:
+    """Exit with a message and status 1 on a failure that the user can fix, such as a full disk."""
     try:
         yield
     except (CheckpointError, TopologyError, TrainingError) as error:

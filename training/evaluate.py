@@ -26,7 +26,9 @@ log = logging.getLogger("training")
 
 @torch.no_grad()
 def evaluate(model_folder: Path, data: Path) -> dict[str, Any]:
-    if missing := [name for name in MODEL_FILES if not (model_folder / name).is_file()]:
+    """Return a saved model's metrics, classes and confusion matrix on the validation images."""
+    missing = [name for name in MODEL_FILES if not (model_folder / name).is_file()]
+    if missing:
         raise TrainingError(
             f"{model_folder} has no {missing[0]}. Name the output of a training job."
         )
@@ -34,7 +36,8 @@ def evaluate(model_folder: Path, data: Path) -> dict[str, Any]:
     model = timm.create_model(f"local-dir:{model_folder}", pretrained=True).to(device).eval()
     classes = json.loads((model_folder / "classes.json").read_text())
     images = read_splits(data, val_fraction=0.2, seed=42).val
-    if unknown := sorted(set(images.labels) - set(classes)):
+    unknown = sorted(set(images.labels) - set(classes))
+    if unknown:
         raise TrainingError(
             f"The model doesn't know the class {unknown[0]}. Use the data of its training."
         )
@@ -50,6 +53,7 @@ def evaluate(model_folder: Path, data: Path) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Score the model, and copy it to the output folder with its scores and versions."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     for flag in ("--model", "--data", "--output"):
         parser.add_argument(flag, type=Path, required=True)
@@ -61,9 +65,11 @@ def main() -> None:
     for name in MODEL_FILES:
         shutil.copyfile(args.model / name, args.output / name)
     (args.output / "evaluation.json").write_text(json.dumps(result) + "\n")
-    if versions := os.environ.get("AMLSTACK_VERSIONS"):
+    versions = os.environ.get("AMLSTACK_VERSIONS")
+    if versions:
         (args.output / "versions.json").write_text(versions + "\n")
-    if run_id := os.environ.get("MLFLOW_RUN_ID"):
+    run_id = os.environ.get("MLFLOW_RUN_ID")
+    if run_id:
         run = BackgroundRun(run_id)
         run.log_metrics(result["metrics"], step=0)
         run.close()

@@ -18,8 +18,11 @@ _INTACT = "model.safetensors is saved. Choose another model, or leave out the ex
 
 
 def require_onnx() -> None:
-    """Call it before training too, so that a missing package doesn't show only after hours."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to Microsoft
+    """Raise TrainingError unless the packages for an export are installed.
+
+    Call it before training too, so that a missing package doesn't show only after hours.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # otherwise it reports to Microsoft
     with needing_extra("onnx", "The export to ONNX"):
         for module in ("onnx", "onnxruntime", "onnxscript"):
             importlib.import_module(module)
@@ -28,7 +31,10 @@ def require_onnx() -> None:
 def export_onnx(
     model: nn.Module, images: Tensor, metadata: Mapping[str, object], file: Path
 ) -> float:
-    """For any batch size. Returns the largest difference between the logits of `images`."""
+    """Write the model to `file` as ONNX, for any batch size, and check it on `images`.
+
+    Return the largest difference between ONNX Runtime's logits and PyTorch's.
+    """
     require_onnx()
     model = copy.deepcopy(model).cpu().eval()
     images = images.contiguous()
@@ -59,6 +65,7 @@ def export_onnx(
 
 @torch.no_grad()
 def _compare(model: nn.Module, images: Tensor, file: Path) -> float:
+    """Return the largest difference in the logits, or raise TrainingError if it is too large."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
@@ -66,7 +73,7 @@ def _compare(model: nn.Module, images: Tensor, file: Path) -> float:
     expected = model(images)
     difference = float((torch.from_numpy(logits) - expected).abs().max())
     allowed = TOLERANCE * max(1, float(expected.abs().max()))
-    if not difference <= allowed:  # which NaN isn't either
+    if not difference <= allowed:  # written this way so that NaN fails too
         raise TrainingError(
             f"ONNX Runtime's logits differ from PyTorch's by {difference:.2g}, and {allowed:.2g} "
             f"is allowed, so {file.name} isn't kept. {_INTACT}"

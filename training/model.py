@@ -14,6 +14,7 @@ from training.errors import TrainingError
 
 
 def create_model(architecture: str, num_classes: int, image_size: int) -> nn.Module:
+    """Return an untrained timm model. An unknown name raises TrainingError with suggestions."""
     if not timm.is_model(architecture):
         nearest = difflib.get_close_matches(architecture, timm.list_models(), n=3)
         remedy = f"Try {', '.join(nearest)}." if nearest else "See timm.list_models()."
@@ -46,6 +47,7 @@ def save_model(
 
 
 def _model_arguments(architecture: str, image_size: int) -> dict[str, Any]:
+    """Return the arguments that build the architecture for this image size."""
     # Transformers are built for one image size; convolutional networks refuse the argument.
     config = timm.models.get_pretrained_cfg(architecture)
     return {"img_size": image_size} if config and config.fixed_input_size else {}

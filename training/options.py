@@ -11,6 +11,8 @@ STRATEGIES = ("ddp", "zero1", "zero2", "fsdp", "oss")
 
 @dataclass(frozen=True)
 class Options:
+    """The parsed arguments. `parse_options` has their defaults and their help."""
+
     data: Path
     model: str
     image_size: int
@@ -34,6 +36,7 @@ class Options:
 
 
 def parse_options(argv: Sequence[str] | None = None) -> Options:
+    """Parse `argv`, which defaults to the process's own arguments."""
     parser = argparse.ArgumentParser(description="Train an image classifier.", allow_abbrev=False)
     add = parser.add_argument
     add("--data", type=Path, required=True, help="class folders, packed shards or an archive")
@@ -60,6 +63,8 @@ def parse_options(argv: Sequence[str] | None = None) -> Options:
 
 
 def number(kind: type[float], least: float, below: float = math.inf) -> Callable[[str], float]:
+    """Return an argparse type for a number that is at least `least` and less than `below`."""
+
     def parse(text: str) -> float:
         value = kind(text)
         if not least <= value < below:

@@ -13,6 +13,8 @@ SECONDS_BETWEEN_LINES = 30
 
 
 class Progress(TrainerCallback):
+    """A callback that shows the steps as they go by, and each epoch's metrics at its end."""
+
     def __init__(self, stream: TextIO | None = None) -> None:
         self._stream = stream or sys.stdout
 

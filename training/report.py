@@ -13,7 +13,8 @@ MOST_NAMED_CLASSES = 30
 def draw_report(
     results: Sequence[EpochResult], confusion: Tensor, classes: Sequence[str], file: Path
 ) -> None:
-    # Imported here, as only the main process draws.
+    """Draw the losses, the accuracy and the confusion matrix side by side in `file`."""
+    # matplotlib is imported here, as only the main process draws.
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 

@@ -28,7 +28,10 @@ log = logging.getLogger("training")
 
 
 class BackgroundRun:
-    """A tracker that is slow or down costs training nothing but one warning."""
+    """Logs to an MLflow run from a background thread, within Azure ML's limits.
+
+    A tracker that is slow or down costs training nothing but one warning.
+    """
 
     def __init__(self, run_id: str) -> None:
         self._run_id, self._uri = run_id, os.environ.get("MLFLOW_TRACKING_URI")
@@ -39,6 +42,7 @@ class BackgroundRun:
         self._thread.start()
 
     def log_params(self, params: Mapping[str, object]) -> None:
+        """Queue the parameters. Those that the run has already are left as they are."""
         if len(params) > MOST_PARAMS:
             self._warn(f"takes only {MOST_PARAMS} of the {len(params)} parameters")
 
@@ -53,6 +57,8 @@ class BackgroundRun:
         self._tasks.put(send)
 
     def log_tags(self, tags: Mapping[str, object]) -> None:
+        """Queue the tags."""
+
         def send(client: Any) -> None:
             from mlflow.entities import RunTag
 
@@ -61,6 +67,7 @@ class BackgroundRun:
         self._tasks.put(send)
 
     def log_metrics(self, metrics: Mapping[str, float], step: int) -> None:
+        """Queue the metrics. New names are dropped once the run has as many as Azure ML allows."""
         new = [name for name in metrics if name not in self._metric_names]
         self._metric_names.update(new[: MOST_METRIC_NAMES - len(self._metric_names)])
         kept = {name: value for name, value in metrics.items() if name in self._metric_names}
@@ -74,6 +81,7 @@ class BackgroundRun:
         self._tasks.put(send)
 
     def close(self) -> None:
+        """Send what is queued, waiting for at most `SECONDS_TO_FLUSH`."""
         self._tasks.put(None)
         self._thread.join(SECONDS_TO_FLUSH)
         if self._thread.is_alive():
@@ -84,8 +92,9 @@ class BackgroundRun:
             client.log_batch(self._run_id, **{kind: entries[start : start + BATCH]})
 
     def _work(self) -> None:
+        """Run the queued tasks until `close`, and retry each one that fails."""
         client = None
-        while task := self._tasks.get():
+        for task in iter(self._tasks.get, None):
             for pause in (*PAUSES_BETWEEN_TRIES, None):
                 try:
                     import mlflow
@@ -100,17 +109,22 @@ class BackgroundRun:
                         time.sleep(pause)
 
     def _warn(self, problem: str) -> None:
+        """Log a warning, but only for the first problem."""
         if not self._warned:
             self._warned = True
             log.warning(f"MLflow {problem}. Training goes on, and all is in the job's outputs.")
 
 
 def _texts(values: Mapping[str, object]) -> list[tuple[str, str]]:
+    """Return the keys and values as text, cut to the lengths that Azure ML accepts."""
     return [(key[:100], str(value)[:LONGEST_VALUE]) for key, value in values.items()]
 
 
 class Tracking(TrainerCallback):
-    """Outside a job there is no run, and only the files are written."""
+    """A callback that logs the parameters and each epoch's metrics to files and to MLflow.
+
+    Outside a job there is no MLflow run, and only the files are written.
+    """
 
     def __init__(self, params: Mapping[str, object], folder: Path) -> None:
         self._params, self._folder = params, folder
@@ -120,7 +134,8 @@ class Tracking(TrainerCallback):
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / "params.json").write_text(json.dumps(self._params, indent=2, default=str))
         (self._folder / "metrics.jsonl").write_text("")
-        if run_id := os.environ.get("MLFLOW_RUN_ID"):
+        run_id = os.environ.get("MLFLOW_RUN_ID")
+        if run_id:
             configuration = dataclasses.asdict(trainer.run_config) | {
                 "num_epochs": trainer.epochs,
                 "device": trainer.device.type,

@@ -1,4 +1,8 @@
-"""Train an image classifier. Every process runs this script; copy it to make your own."""
+"""Train an image classifier. Every process of the built-in training jobs runs this module.
+
+It needs the rest of the `training` package, so a copy of this file alone can't run. To write your
+own script, start from the one that `amlstack init` writes as src/train.py.
+"""
 
 import atexit
 import dataclasses
@@ -33,21 +37,22 @@ log = logging.getLogger("training")
 
 
 def make_datasets(splits: Splits, options: Options) -> tuple[ImageDataset, ImageDataset]:
-    """For training and for validation. They share the cache's room by their numbers of images."""
+    """Return the training and validation sets, which share the cache in proportion to size."""
     room = room_for_cache() if options.cache_gb is None else options.cache_gb * 1e9
     if options.epochs == 1:  # no image is needed twice
         room = 0
-    room_an_image = room / (len(splits.train.labels) + len(splits.val.labels))
+    room_per_image = room / (len(splits.train.labels) + len(splits.val.labels))
 
     def dataset(images: Images, *, train: bool) -> ImageDataset:
         transform = make_transform(options.image_size, options.augment, train=train)
-        cache_bytes = int(room_an_image * len(images.labels))
+        cache_bytes = int(room_per_image * len(images.labels))
         return ImageDataset(images, splits.classes, transform, options.seed, cache_bytes)
 
     return dataset(splits.train, train=True), dataset(splits.val, train=False)
 
 
 def train(options: Options) -> ClassifierTrainer:
+    """Train as one rank of the job. Rank 0 then saves the model, the report and any export."""
     topology = devices.join_world()
     precision = devices.choose_precision(options.precision, devices.compute_capability())
     if options.export:
@@ -63,7 +68,7 @@ def train(options: Options) -> ClassifierTrainer:
         param_groups_weight_decay(model, options.weight_decay), fused=True
     )
 
-    # Paths differ between nodes and runs, so they are no parameters of the experiment.
+    # Paths differ between nodes and runs, so they aren't parameters of the experiment.
     params = {k: v for k, v in dataclasses.asdict(options).items() if not isinstance(v, Path)}
     trainer = ClassifierTrainer(
         model,
@@ -82,11 +87,9 @@ def train(options: Options) -> ClassifierTrainer:
         f"{len(classes)} classes ({textwrap.shorten(', '.join(classes), 60, placeholder=' ...')})"
     )
     identity = {name: params[name] for name in FIXED_FOR_A_RUN} | {"data": fingerprint(splits)}
-    resume = (
-        Resume(options.checkpoints, identity, options.checkpoint_seconds)
-        if options.checkpoints
-        else None
-    )
+    resume = None
+    if options.checkpoints:
+        resume = Resume(options.checkpoints, identity, options.checkpoint_seconds)
     trainer.fit(
         train_set,
         val_set,
@@ -97,7 +100,8 @@ def train(options: Options) -> ClassifierTrainer:
     )
     megabytes = trainer.strategy.optimizer_bytes() / 1e6
     log.info(f"{options.strategy}: this rank held {megabytes:.2f} MB of the optimizer's state")
-    devices.leave_world()  # first, or NCCL would time out on the ranks that wait for a long export
+    # Leave before saving, or NCCL would time out on the ranks that wait for a long export.
+    devices.leave_world()
 
     if topology.is_main:
         view = preprocessing(options.image_size, options.augment)
@@ -115,8 +119,8 @@ def train(options: Options) -> ClassifierTrainer:
 
 
 if __name__ == "__main__":
-    gc.freeze()  # or each full collection would walk all that torch has imported
-    atexit.register(gc.unfreeze)  # or Triton's bindings would end the log with a list of leaks
+    gc.freeze()  # otherwise each full collection would walk all that torch has imported
+    atexit.register(gc.unfreeze)  # otherwise Triton's bindings end the log with a list of leaks
     for logger in (log, logging.getLogger("amlstack_runtime")):
         logger.addHandler(logging.StreamHandler(sys.stdout))
         logger.setLevel(logging.INFO)

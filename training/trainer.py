@@ -41,7 +41,7 @@ from training.data.loading import ImageDataset
 from training.errors import TrainingError
 from training.strategies import apply_strategy
 from training.strategies.base import MixedPrecision
-from training.tally import EpochResult, Tally, over_ranks
+from training.tally import EpochResult, Tally, all_reduce
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50
 log = logging.getLogger("training")
@@ -207,6 +207,7 @@ class ClassifierTrainer(Trainer):
 
     @property
     def _step(self) -> int:
+        """The number of steps that the run has finished, over all its epochs."""
         sampler = self.train_batches.sampler
         return sampler.epoch * sampler.batches_per_epoch + sampler.batches_done
 
@@ -215,7 +216,7 @@ class ClassifierTrainer(Trainer):
 
         With `wait=False` this doesn't wait for the GPU, and so notices a bad loss one call later.
         """
-        step = self.tally.first_bad_step() if wait else self.tally.first_bad_step_as_last_asked()
+        step = self.tally.first_bad_step() if wait else self.tally.poll_first_bad_step()
         if step is not None:
             epoch = step // len(self.train_batches) + 1
             raise TrainingError(
@@ -273,5 +274,5 @@ class ClassifierTrainer(Trainer):
             logits = model(images)
             loss_sum += self.loss_func(logits, targets) * len(targets)
             counts.index_add_(0, targets * classes + logits.argmax(1), torch.ones_like(targets))
-        confusion = over_ranks(counts).view(classes, classes)
-        return over_ranks(loss_sum).item(), confusion.cpu()
+        confusion = all_reduce(counts).view(classes, classes)
+        return all_reduce(loss_sum).item(), confusion.cpu()

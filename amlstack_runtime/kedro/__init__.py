@@ -1,1 +1,1 @@
-"""What runs inside a Kedro project, and so needs Kedro: the survey of it, and each step."""
+"""The code that runs inside a Kedro project, to describe its pipeline or to run one step."""

@@ -20,6 +20,7 @@ _PATH_KEYS = ("filepath", "path")
 
 
 def session_parser() -> argparse.ArgumentParser:
+    """Return a parser for the options that choose a pipeline, an environment and parameters."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--pipeline", required=True)
     parser.add_argument("--env", required=True)
@@ -28,7 +29,10 @@ def session_parser() -> argparse.ArgumentParser:
 
 
 def param_pairs(given: Iterable[str]) -> list[str]:
-    """`a.b=1,c=2`, as for `kedro run`. A comma that no `KEY=` follows is part of a value."""
+    """Split values of `--params`, such as `a.b=1,c=2`, into `KEY=VALUE` pairs as Kedro does.
+
+    A comma that no `KEY=` follows is part of a value.
+    """
     pairs = [pair.strip() for text in given for pair in re.split(r",(?=\s*[\w.-]+\s*=)", text)]
     for pair in pairs:
         if not re.match(r"[\w.-]+\s*=", pair):
@@ -36,8 +40,12 @@ def param_pairs(given: Iterable[str]) -> list[str]:
     return [re.sub(r"\s*=\s*", "=", pair, count=1) for pair in pairs]
 
 
-class _WithoutAbsentCredentials:
-    """They seldom reach a node, and Kedro would refuse the whole catalogue for one entry's."""
+class _FillMissingCredentials:
+    """A hook that gives an empty value to each credential that is named but not defined.
+
+    Credentials seldom reach a node, and Kedro would refuse the whole catalogue if one entry's were
+    missing.
+    """
 
     @hook_impl(trylast=True)
     def after_context_created(self, context: Any) -> None:
@@ -48,6 +56,7 @@ class _WithoutAbsentCredentials:
 
 
 def _credential_names(config: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the value of each `credentials` key, at any depth."""
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from _credential_names(value)
@@ -57,9 +66,10 @@ def _credential_names(config: Mapping[str, Any]) -> Iterator[str]:
 
 @contextlib.contextmanager
 def open_session(project: Path, args: argparse.Namespace, *hooks: object) -> Iterator[KedroSession]:
+    """Open a Kedro session with the chosen environment and parameters, and with `hooks` added."""
     bootstrap_project(project)
     own_hooks = settings.HOOKS
-    settings.HOOKS = (*own_hooks, *hooks, _WithoutAbsentCredentials())
+    settings.HOOKS = (*own_hooks, *hooks, _FillMissingCredentials())
     params: Any = OmegaConf.to_container(OmegaConf.from_dotlist(param_pairs(args.params)))
     session = KedroSession.create(project, save_on_close=False, env=args.env, runtime_params=params)
     settings.HOOKS = own_hooks
@@ -68,18 +78,21 @@ def open_session(project: Path, args: argparse.Namespace, *hooks: object) -> Ite
 
 
 def base_name(dataset: str) -> str:
-    """`table@pandas` and `table@spark` are two views of one file."""
+    """Return a data set's name without its transcoding suffix.
+
+    `table@pandas` and `table@spark` are two views of the one file `table`.
+    """
     return dataset.partition("@")[0]
 
 
 def local_path_key(config: Mapping[str, Any]) -> str | None:
-    """The key of a catalogue entry that names a file or a folder on this machine."""
+    """Return the key of a catalogue entry that names a path on this machine, if it has one."""
     paths = {key: config[key] for key in _PATH_KEYS if isinstance(config.get(key), str)}
     return next((key for key, path in paths.items() if Path(path).is_absolute()), None)
 
 
 def catalogue_entry(catalog: Any, name: str) -> dict[str, Any] | None:
-    """None for a data set that Kedro would keep in memory."""
+    """Return a data set's configuration, or None if Kedro would keep it in memory."""
     if name not in catalog:
         return None
     config = dict(catalog.config_resolver.resolve_pattern(name))

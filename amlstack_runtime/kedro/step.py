@@ -32,6 +32,8 @@ _UNFINISHED = ".unfinished"
 
 
 class Pickled(AbstractDataset[Any, Any]):
+    """A pickle file that stands in for a data set which Kedro would keep in memory."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
 
@@ -48,10 +50,10 @@ class Pickled(AbstractDataset[Any, Any]):
 
 
 class Dropped(AbstractDataset[Any, Any]):
-    """What a rank other than the main one returns, which may be None."""
+    """Discards an output of a rank other than the main one. The output may be None."""
 
     def __init__(self) -> None:
-        # On the instance, as Kedro wraps the class's method in a check that refuses None.
+        # Kedro wraps the class's method in a check that refuses None, so this sets the instance's.
         vars(self)["save"] = lambda data: None
 
     def load(self) -> None: ...
@@ -73,51 +75,63 @@ class Redirect:
 
     @hook_impl(tryfirst=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: Any) -> None:
+        """Replace the catalogue's entries for the node's inputs and outputs."""
         (node,) = pipeline.nodes
         for name in node.inputs:
-            if path := self.data.get(base_name(name)):
-                _relocate(catalog, name, lambda _, path=path: path)
-            elif folder := self.read.get(base_name(name)):
-                _relocate(catalog, name, folder.joinpath)
+            key = base_name(name)
+            if key in self.data:
+                _relocate(catalog, name, lambda _, path=self.data[key]: path)
+            elif key in self.read:
+                _relocate(catalog, name, self.read[key].joinpath)
         for name in node.outputs:
             if self.is_main:
-                (folder := self.write[base_name(name)] / _UNFINISHED).mkdir(exist_ok=True)
+                folder = self.write[base_name(name)] / _UNFINISHED
+                folder.mkdir(exist_ok=True)
                 _relocate(catalog, name, folder.joinpath)
             else:
                 catalog[name] = Dropped()
 
     def publish(self) -> None:
-        """Only now do the files get their names, so that no reader finds a part of one."""
-        for folder in self.write.values() if self.is_main else ():
+        """Move the finished outputs into place, so that no reader finds a half-written file."""
+        if not self.is_main:
+            return
+        for folder in self.write.values():
             for entry in list((folder / _UNFINISHED).iterdir()):
                 entry.replace(folder / entry.name)
             (folder / _UNFINISHED).rmdir()
 
 
 def _relocate(catalog: Any, name: str, place: Callable[..., Path]) -> None:
-    """`place` gives a file's new path from its name. Between steps, the job is the version."""
+    """Point a data set at a new path, which `place` makes from the file's name.
+
+    Kedro's versioning is turned off, because each job has outputs of its own. A data set that isn't
+    stored on this machine is left as it is.
+    """
     config = catalogue_entry(catalog, name)
     if config is None:
         catalog[name] = Pickled(place("data.pickle"))
-    elif key := local_path_key(config):
+        return
+    key = local_path_key(config)
+    if key:
         config[key] = str(place(Path(config[key]).name))
         config.pop("versioned", None)
         catalog[name] = AbstractDataset.from_config(name, config)
 
 
 def main() -> None:
-    told = json.loads(os.environ["AMLSTACK_KEDRO_NODE"])
+    """Run the node that AMLSTACK_KEDRO_NODE names, on the paths that the arguments give."""
+    step = json.loads(os.environ["AMLSTACK_KEDRO_NODE"])
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for flag in ("--data", "--read", "--write"):
         parser.add_argument(flag, action="append", default=[], metavar="KEY=PATH")
     paths = {
-        flag: {told["keys"][key]: Path(path) for key, path in (p.split("=", 1) for p in pairs)}
+        flag: {step["keys"][key]: Path(path) for key, path in (p.split("=", 1) for p in pairs)}
         for flag, pairs in vars(parser.parse_args()).items()
     }
     redirect = Redirect(**paths, is_main=Topology.from_env().is_main)
-    chosen = session_parser().parse_args(told["arguments"])
+    chosen = session_parser().parse_args(step["arguments"])
     with open_session(Path.cwd(), chosen, redirect) as session:
-        session.run(pipeline_names=[chosen.pipeline], node_names=[told["node"]])
+        session.run(pipeline_names=[chosen.pipeline], node_names=[step["node"]])
     redirect.publish()
 
 

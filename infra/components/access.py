@@ -21,6 +21,8 @@ class AccessArgs:
 
 
 class Access(Component):
+    """Assigns roles to one principal, each on one resource."""
+
     def __init__(self, name: str, args: AccessArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Access", name, opts)
         roles = f"/subscriptions/{args.subscription_id}/providers/Microsoft.Authorization"
@@ -40,5 +42,6 @@ class Access(Component):
 
 
 def _guid(parts: list[str]) -> str:
-    # Lower case, as Azure changes the case of ids between replies.
+    """Return an assignment's name, which is the same for the same scope, principal and role."""
+    # The text is lowered, as Azure changes the case of ids between replies.
     return str(uuid.uuid5(uuid.NAMESPACE_URL, " ".join(parts).lower()))

@@ -18,6 +18,8 @@ class BudgetArgs:
 
 
 class Budget(Component):
+    """Emails an alert at each chosen share of the amount, and when the forecast reaches it all."""
+
     def __init__(self, name: str, args: BudgetArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Budget", name, opts)
         alerts = [("Actual", percent) for percent in args.config.alert_percents]

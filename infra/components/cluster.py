@@ -27,6 +27,8 @@ class ClusterArgs:
 
 
 class Cluster(Component):
+    """An AmlCompute cluster, which is made only after its identity has its roles."""
+
     def __init__(self, name: str, args: ClusterArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Cluster", name, opts)
         config = args.config
@@ -64,7 +66,10 @@ class Cluster(Component):
 
 
 def iso_duration(seconds: int) -> str:
-    """In the shortest form, so that a service which normalises it shows no difference."""
+    """Return the seconds as an ISO 8601 duration, such as `PT2M`.
+
+    It is the shortest form, so that a service which normalises it shows no difference.
+    """
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)

@@ -21,6 +21,8 @@ class DataAssetsArgs:
 
 
 class DataAssets(Component):
+    """Registers the datastore, and every version of each configured data asset."""
+
     def __init__(
         self, name: str, args: DataAssetsArgs, opts: ResourceOptions | None = None
     ) -> None:
@@ -46,6 +48,7 @@ class DataAssets(Component):
     def _declare(
         self, name: str, asset_name: str, asset: AssetConfig, args: DataAssetsArgs
     ) -> None:
+        """Declare one asset and its versions."""
         is_file = asset.format == "file"
         # Azure can't delete a version or its container, so Pulumi only forgets them.
         container = ml.DataContainer(
@@ -61,7 +64,7 @@ class DataAssets(Component):
         previous: Resource = self.datastore
         for version in asset.versions:
             uri = asset.path(asset_name, version)
-            # One after another, since @latest means the last to be made.
+            # Versions are made one after another, since @latest means the last to be made.
             previous = ml.DataVersion(
                 f"{name}@{version.version}",
                 resource_group_name=args.resource_group_name,

@@ -20,7 +20,7 @@ class ClusterIdentityArgs:
 
 
 class ClusterIdentity(Component):
-    """User-assigned, so that its roles can exist before any cluster does."""
+    """A managed identity that is user-assigned, so its roles can exist before any cluster does."""
 
     def __init__(
         self, name: str, args: ClusterIdentityArgs, opts: ResourceOptions | None = None

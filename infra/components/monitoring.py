@@ -17,6 +17,8 @@ class MonitoringArgs:
 
 
 class Monitoring(Component):
+    """Application Insights on a Log Analytics workspace, with no keys and a daily cap on logs."""
+
     def __init__(
         self, name: str, args: MonitoringArgs, opts: ResourceOptions | None = None
     ) -> None:

@@ -28,6 +28,8 @@ _BUILDER = "image.builder"  # the dot keeps it apart from any name in the config
 
 
 class Platform(Component):
+    """The whole stack: a workspace with what it needs, clusters, access, data and a budget."""
+
     def __init__(self, name: str, args: StackConfig, opts: ResourceOptions | None = None) -> None:
         super().__init__("Platform", name, opts)
         self._prefix, self._config = name, args
@@ -69,7 +71,7 @@ class Platform(Component):
         self.register_outputs({"workspace": self.workspace.workspace.name})
 
     def export(self) -> None:
-        """Make `outputs` the stack's, for `jobs` to read."""
+        """Export `outputs` as the stack's outputs, for `jobs` to read."""
         data = self.outputs.apply(lambda outputs: outputs.model_dump(mode="json"))
         for key in StackOutputs.model_fields:
             pulumi.export(key, data[key])
@@ -86,6 +88,7 @@ class Platform(Component):
         return self._names.apply(lambda names: names.cluster(logical, *fixed))
 
     def _add_workspace(self) -> None:
+        """Add the workspace, and the storage, registry, vault and monitoring that it needs."""
         name, placement, protect = self._prefix, self._placement, self._config.protect
         network = self._config.network
         allowed_ips = network.submitter_ips if network else []
@@ -132,6 +135,7 @@ class Platform(Component):
         )
 
     def _add_clusters(self) -> None:
+        """Add the configured clusters. In a managed network, first add one that builds images."""
         first: list[pulumi.Resource] = []
         if self._builder:
             # The workspace approves its own private endpoints, as the first cluster is made.
@@ -178,6 +182,7 @@ class Platform(Component):
         return Cluster(f"{self._prefix}-{logical}", args, self.child())
 
     def _add_submitters(self) -> None:
+        """Give each submitter the roles that submitting a job needs."""
         config, login = self._config, self._login
         types: dict[str, str] = {principal.id: principal.type for principal in config.submitters}
         if config.deployer_can_submit:
@@ -200,6 +205,7 @@ class Platform(Component):
         return Access(f"{self._prefix}-{who}", args, self.child())
 
     def _describe(self) -> Output[StackOutputs]:
+        """Return the stack's outputs, which resolve once the resources have their names."""
         config = self._config
 
         def describe(made: dict[str, Any]) -> StackOutputs:

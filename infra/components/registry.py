@@ -19,6 +19,8 @@ class RegistryArgs:
 
 
 class Registry(Component):
+    """A container registry, in the Basic tier unless it needs private endpoints or a firewall."""
+
     def __init__(self, name: str, args: RegistryArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Registry", name, opts)
         # Only the dearest tier has endpoints and a firewall.

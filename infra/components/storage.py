@@ -21,6 +21,8 @@ class StorageArgs:
 
 
 class Storage(Component):
+    """A storage account, and the container in it that holds the data assets."""
+
     def __init__(self, name: str, args: StorageArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Storage", name, opts)
         self.account = storage.StorageAccount(

@@ -19,6 +19,8 @@ class VaultArgs:
 
 
 class Vault(Component):
+    """A Key Vault that grants access by roles, not by access policies."""
+
     def __init__(self, name: str, args: VaultArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Vault", name, opts)
         self.vault = keyvault.Vault(

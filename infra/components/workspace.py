@@ -24,6 +24,8 @@ class WorkspaceArgs:
 
 
 class Workspace(Component):
+    """An Azure ML workspace that reaches its storage by identity."""
+
     def __init__(self, name: str, args: WorkspaceArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Workspace", name, opts)
         self.workspace = ml.Workspace(
@@ -51,6 +53,7 @@ class Workspace(Component):
 
 
 def _managed_network(network: NetworkConfig, args: WorkspaceArgs) -> ml.ManagedNetworkSettingsArgs:
+    """Return the managed network's isolation mode and outbound rules."""
     if network.approved_only:  # Azure then makes the private endpoints itself
         return ml.ManagedNetworkSettingsArgs(
             isolation_mode=network.isolation,
@@ -60,7 +63,8 @@ def _managed_network(network: NetworkConfig, args: WorkspaceArgs) -> ml.ManagedN
                 for host in network.allowed_hosts
             },
         )
-    # Here it makes them only for what has no public access, and these keep theirs for submitters.
+    # In this mode Azure makes endpoints only for resources with no public access. These keep
+    # theirs for submitters, so their endpoints are listed.
     targets = {
         "blob": args.storage_account_id,
         "file": args.storage_account_id,

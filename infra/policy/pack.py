@@ -23,6 +23,7 @@ _inputs: dict[str, Any] = {}
 
 
 def serve() -> None:
+    """Offer every rule to the Pulumi engine as a mandatory policy."""
     policies = [*map(_resource_policy, RESOURCE_RULES), *map(_stack_policy, STACK_RULES)]
     PolicyPack("amlstack", policies, enforcement_level=EnforcementLevel.MANDATORY)
 
@@ -54,7 +55,7 @@ def _stack_policy(rule: StackRule) -> Any:
 
 
 def _declaration(rule: ResourceRule | StackRule) -> dict[str, Any]:
-    """A rule's name and docstring are the policy's, and its keyword arguments are its limits."""
+    """Return a policy's name, description and schema of limits, read from the rule's function."""
     limits = list(inspect.signature(rule).parameters.values())[1:]
     schema = {limit.name: TypeAdapter(limit.annotation).json_schema() for limit in limits}
     return {
@@ -65,7 +66,10 @@ def _declaration(rule: ResourceRule | StackRule) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """pulumi-policy raises on a value that a preview doesn't know, and skips the whole rule."""
+    """Copy properties into plain dicts and lists, with UNKNOWN for what a preview doesn't know.
+
+    pulumi-policy would raise on reading such a value, and skip the whole rule.
+    """
     if isinstance(value, Mapping):
         return {key: _item(value, key) for key in value}
     if isinstance(value, Sequence) and not isinstance(value, str):

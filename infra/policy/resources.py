@@ -9,6 +9,8 @@ UNKNOWN = object()  # in a preview, a value that comes from a resource which isn
 
 @dataclass(eq=False)
 class Resource:
+    """A resource's type, name and properties, and the resources that it depends on."""
+
     type: str
     name: str
     props: Mapping[str, Any]
@@ -16,12 +18,16 @@ class Resource:
     refers_to: dict[str, list["Resource"]] = field(default_factory=dict)  # by property
 
     def is_a(self, *kinds: str) -> bool:
-        """A kind is `module:Class`, of the azure-native provider at any API version."""
+        """Return whether this is an azure-native resource of one of the kinds, at any API version.
+
+        A kind is written `module:Class`.
+        """
         provider, _, rest = self.type.partition(":")
         module, _, name = rest.partition(":")
         return provider == "azure-native" and f"{module.partition('/')[0]}:{name}" in kinds
 
     def get(self, path: str, default: Any = None) -> Any:
+        """Return the property at a dotted path, which may be UNKNOWN, or else `default`."""
         value: Any = self.props
         for key in path.split("."):
             if value is UNKNOWN:
@@ -30,5 +36,8 @@ class Resource:
         return default if value is None else value
 
     def differs(self, path: str, *wanted: object, default: object = None) -> bool:
-        """An unknown value passes for now. The rule runs again in `up`, when it is known."""
+        """Return whether the property at `path` is known to be none of `wanted`.
+
+        An unknown value passes for now. The rule runs again in `up`, when it is known.
+        """
         return self.get(path, default) not in (*wanted, UNKNOWN)

@@ -8,8 +8,8 @@ from infra.catalogue import find_size
 from infra.policy.resources import UNKNOWN, Resource
 from infra.roles import Role
 
-ResourceRule = Callable[..., Iterator[str]]  # of one resource
-StackRule = Callable[..., Iterator[str]]  # of all
+ResourceRule = Callable[..., Iterator[str]]  # takes one resource
+StackRule = Callable[..., Iterator[str]]  # takes all the stack's resources
 
 _ACCOUNT = "storage:StorageAccount"
 _ASSIGNMENT = "authorization:RoleAssignment"
@@ -50,16 +50,19 @@ def _number(resource: Resource, path: str) -> int:
 
 def scale_to_zero(resource: Resource, max_idle_nodes: int = 0) -> Iterator[str]:
     """An idle cluster costs nothing."""
-    if (
-        _is_cluster(resource)
-        and (idle := _number(resource, f"{_SCALE}.minNodeCount")) > max_idle_nodes
-    ):
+    if not _is_cluster(resource):
+        return
+    idle = _number(resource, f"{_SCALE}.minNodeCount")
+    if idle > max_idle_nodes:
         yield f"It keeps {idle} idle node(s). Set min_nodes to {max_idle_nodes:g}."
 
 
 def max_nodes(resource: Resource, limit: int = 16) -> Iterator[str]:
     """No cluster grows past a number of nodes."""
-    if _is_cluster(resource) and (most := _number(resource, f"{_SCALE}.maxNodeCount")) > limit:
+    if not _is_cluster(resource):
+        return
+    most = _number(resource, f"{_SCALE}.maxNodeCount")
+    if most > limit:
         yield f"It can grow to {most} nodes. Set max_nodes to {limit:g} or fewer."
 
 
@@ -130,7 +133,8 @@ def required_tags(resource: Resource, tags: Sequence[str] = ("project", "stack")
     present = resource.get("tags", {})
     if resource.is_a(*_TAGGED) and present is not UNKNOWN:
         names = {name.lower() for name, value in present.items() if value}
-        if missing := [tag for tag in tags if tag.lower() not in names]:
+        missing = [tag for tag in tags if tag.lower() not in names]
+        if missing:
             yield f"It lacks the tags {', '.join(missing)}. Add them under `tags`."
 
 
@@ -143,7 +147,8 @@ def max_hourly_cost(
     own_prices = {name.lower(): price for name, price in prices.items()}
     total = 0.0
     for cluster in filter(_is_cluster, resources):
-        if (name := cluster.get(_SIZE)) is UNKNOWN:
+        name = cluster.get(_SIZE)
+        if name is UNKNOWN:
             continue
         size = find_size(str(name))
         price = own_prices.get(str(name).lower(), size.usd_per_hour if size else None)
@@ -157,7 +162,7 @@ def max_hourly_cost(
 
 def clusters_can_pull(resources: Sequence[Resource]) -> Iterator[str]:
     """Each cluster's identity may pull from the registry before the cluster is made."""
-    # By what refers to what, since a first preview knows no id.
+    # This follows the references between resources, since a first preview knows no id.
     for cluster in filter(_is_cluster, resources):
         identities = {r for r in cluster.refers_to.get("identity", []) if r.is_a(_IDENTITY)}
         registries = {

@@ -1,4 +1,4 @@
-"""The real program under Pulumi's mocks. Field reports 1 to 7."""
+"""The resources that the real program declares, seen under Pulumi's mocks."""
 
 import json
 from pathlib import Path
@@ -64,7 +64,7 @@ def principal_of(resource):
 
 
 @pytest.mark.parametrize("stack", ["dev", "prod"])
-def test_report_1_each_cluster_can_pull_before_it_exists(request, stack):
+def test_each_cluster_can_pull_before_it_exists(request, stack):
     made = request.getfixturevalue(stack)
     registry, identity = made.one("Registry"), made.one("UserAssignedIdentity", "clusters")
     assert registry.get("adminUserEnabled") is False
@@ -80,7 +80,7 @@ def test_report_1_each_cluster_can_pull_before_it_exists(request, stack):
         assert made.one("RoleAssignment", "clusters-blob-contributor") in cluster.after
 
 
-def test_report_2_names_are_stable_and_new_for_a_new_resource_group(dev):
+def test_names_are_stable_and_new_for_a_new_resource_group(dev):
     assert differences(dev, deploy(stack_file("dev"))) == {}
     again = deploy(stack_file("dev"), suffix="0badcafe")
     for kind in ("StorageAccount", "Vault", "Registry", WORKSPACE, "Compute"):
@@ -96,13 +96,13 @@ def test_report_2_names_are_stable_and_new_for_a_new_resource_group(dev):
         ({"priority": "spot"}, {"properties", "computeName"}),
     ],
 )
-def test_reports_3_and_5_only_size_and_priority_rename_a_cluster(dev, change, inputs):
+def test_only_size_and_priority_rename_a_cluster(dev, change, inputs):
     changed = dev_with(**change)
     assert differences(dev, changed) == {("machinelearningservices:Compute", "amlstack-t4"): inputs}
     assert changed.outputs["clusters"].keys() == dev.outputs["clusters"].keys()
 
 
-def test_report_4_the_vault_uses_rbac_and_lists_no_policies(dev, prod):
+def test_the_vault_uses_rbac_and_lists_no_policies(dev, prod):
     for made in (dev, prod):
         assert made.one("Vault").get("properties.enableRbacAuthorization") is True
         assert "accessPolicies" not in made.one("Vault").get("properties")
@@ -110,7 +110,7 @@ def test_report_4_the_vault_uses_rbac_and_lists_no_policies(dev, prod):
     assert prod.one("Vault").get("properties.enablePurgeProtection") is True
 
 
-def test_report_5_production_protects_its_state_and_a_tag_changes_nothing_else(dev, prod):
+def test_production_protects_its_state_and_a_tag_changes_nothing_else(dev, prod):
     protected = {each.kind.partition(":")[2] for each in prod.all() if each.request.protect}
     assert protected == {
         "Workspace",
@@ -125,7 +125,7 @@ def test_report_5_production_protects_its_state_and_a_tag_changes_nothing_else(d
     assert set().union(*differences(prod, tagged).values()) == {"tags"}
 
 
-def test_report_6_types_are_stated_and_a_principal_is_assigned_once():
+def test_principal_types_are_stated_and_a_principal_is_assigned_once():
     submitters = [{"id": GROUP, "type": "Group"}, {"id": GROUP.upper(), "type": "group"}]
     submitters.append({"id": azure_native.DEPLOYER, "type": "User"})
     made = deploy(stack_file("dev") | {"submitters": submitters, "submitters_push_images": False})
@@ -170,7 +170,7 @@ def test_the_deployer_submits_only_where_config_says_so(dev, prod):
     ],
     ids=["dev", "prod", "everything", "long name", "no letters", "cluster names"],
 )
-def test_report_7_every_body_and_name_passes_microsofts_schema(conformance_dir, name, config):
+def test_every_body_and_name_passes_microsofts_schema(conformance_dir, name, config):
     resources = deploy(config, name, suffix="12345678").all()
     assert len({resource.id.lower() for resource in resources}) == len(resources) > 10
     for resource in resources:

@@ -43,9 +43,7 @@ def test_order_depends_on_seed_and_epoch_alone():
 @given(
     st.integers(24, 200), st.sampled_from([1, 2, 3, 4]), st.sampled_from([1, 2, 3, 4]), st.data()
 )
-def test_report_22_a_resumed_sampler_goes_on_with_the_same_global_batches(
-    size, before, after, data
-):
+def test_a_resumed_sampler_goes_on_with_the_same_global_batches(size, before, after, data):
     def global_batches(samplers):
         return [sorted(sum(batches, [])) for batches in zip(*samplers, strict=True)]  # noqa: RUF017
 

@@ -1,4 +1,4 @@
-"""Field report 18: every node believes that it is rank 0."""
+"""Each process learns its own rank under any distribution, and never just assumes rank 0."""
 
 import json
 

@@ -47,7 +47,7 @@ def assert_one_world(run, ranks):
     assert epochs[0] != epochs[1]
     (weights,) = {rank["last_weights"] for rank in ranks}
     assert weights != ranks[0]["first_weights"]
-    # Field report 23: 101 samples count as 101, and one process writes.
+    # Validation isn't padded, so 101 samples count as 101, and only one process writes.
     validated = [name for rank in ranks for name in rank["seen"] if name.startswith("val/")]
     assert (len(validated), len(set(validated)), run["metrics"]["val_samples"]) == (202, 101, 101)
     assert run["warnings"] == []

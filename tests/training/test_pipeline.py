@@ -8,7 +8,7 @@ from tests.project import read
 
 @pytest.mark.slow
 def test_the_built_in_pipeline_is_reused_until_the_learning_rate_changes(local):
-    """Field report 15."""
+    """Each step says which run it reused, or what changed to make it run."""
     write_images(local.folder / "photos", 90)
     command = ["submit", "pipeline", "--set", "inputs.data=photos", "inputs.epochs=1"]
     first = local.json(*command)

@@ -1,4 +1,4 @@
-"""Field reports 21 and 22, with real processes that are really killed."""
+"""A run that is killed at any point resumes to an unbroken run's weights, in real processes."""
 
 import json
 import re

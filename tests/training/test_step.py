@@ -66,7 +66,7 @@ def test_an_fp16_step_reads_no_number_back():
 def test_a_bad_loss_is_reported_one_poll_late():
     tally = Tally(torch.device("cpu"), is_main=True)
     tally.add_step(7, torch.tensor(torch.nan), 1)
-    assert [tally.first_bad_step_as_last_asked() for _ in range(2)] == [None, 7]
+    assert [tally.poll_first_bad_step() for _ in range(2)] == [None, 7]
 
 
 def test_a_compiled_model_trains_to_the_same_weights_under_the_same_names(images):

@@ -1,4 +1,4 @@
-"""Field report 25, against MLflow on SQLite."""
+"""A tracker's limits and failures never fail training. These tests use MLflow on SQLite."""
 
 import json
 import shutil

@@ -16,32 +16,36 @@ from typing import IO
 from training.errors import TrainingError
 
 MAX_ENTRIES = 20_000_000
-# Real data shrinks far less than this. A small archive is let off, whatever it holds.
+# Real data shrinks far less than this. The ratio isn't checked below ALWAYS_ALLOWED_BYTES.
 MAX_EXPANSION, ALWAYS_ALLOWED_BYTES = 200, 10**9
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _ERRORS = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError, RuntimeError)
 _ZIP_NAMES_ARE_UTF8 = 0x800
 
-# A name and a size, with a file's content or the path within the archive that a link names.
+# An entry's name, its size, and either a file's content or a link's target within the archive.
 _Entry = tuple[str, int, IO[bytes] | str]
 
 
 def is_archive(name: str) -> bool:
+    """Return whether a file's name ends like that of a tar or zip archive."""
     return name.lower().endswith(_SUFFIXES)
 
 
 def unpack(archive: Path, target: Path) -> None:
-    """Only plain files are written, links as copies, so nothing can lead outside `target`."""
+    """Unpack an archive into the new folder `target`.
+
+    Only plain files are written, and links become copies, so nothing can lead outside `target`.
+    """
     target.mkdir(parents=True)
-    most = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size)
+    max_bytes = max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size)
     total = 0
     try:
         for count, (path, size, content) in enumerate(_files(archive, target), start=1):
             total += size
-            if total > most or count > MAX_ENTRIES:
+            if total > max_bytes or count > MAX_ENTRIES:
                 raise TrainingError(
-                    f"The archive unpacks to over {most / 1e9:.0f} GB or {MAX_ENTRIES:,} files. If "
-                    "that is right, unpack it yourself and give the folder."
+                    f"The archive unpacks to over {max_bytes / 1e9:.0f} GB or {MAX_ENTRIES:,} "
+                    "files. If that is right, unpack it yourself and give the folder."
                 )
             path.parent.mkdir(parents=True, exist_ok=True)
             with content, path.open("wb") as file:
@@ -54,19 +58,21 @@ def unpack(archive: Path, target: Path) -> None:
 
 
 def _files(archive: Path, target: Path) -> Iterator[tuple[Path, int, IO[bytes]]]:
+    """Yield the path, size and content of each file to write, with the copies for links last."""
     links = []
     for name, size, content in _entries(archive):
         if isinstance(content, str):
-            links.append((_inside(target, name, name), _inside(target, content, name)))
+            links.append((_safe_path(target, name, name), _safe_path(target, content, name)))
         else:
-            yield _inside(target, name, name), size, content
+            yield _safe_path(target, name, name), size, content
     for link, original in links:
-        if not link.is_relative_to(original):  # one that loops adds nothing
+        if not link.is_relative_to(original):  # a link that loops adds nothing
             for file in filter(Path.is_file, [original, *original.rglob("*")]):
                 yield link / file.relative_to(original), file.stat().st_size, file.open("rb")
 
 
-def _inside(target: Path, path: str, entry: str) -> Path:
+def _safe_path(target: Path, path: str, entry: str) -> Path:
+    """Return `path` below `target`, or raise TrainingError, naming `entry`, if it leads outside."""
     path = posixpath.normpath(path.replace("\\", "/"))
     if re.match(r"/|\.\.(/|$)|[A-Za-z]:", path):
         raise TrainingError(
@@ -76,7 +82,7 @@ def _inside(target: Path, path: str, entry: str) -> Path:
 
 
 def _entries(archive: Path) -> Iterator[_Entry]:
-    # Tar first: one that holds a zip file would pass for a zip.
+    # Test for tar first: one that holds a zip file would pass for a zip.
     if not tarfile.is_tarfile(archive):
         yield from _zip_entries(archive)
         return
@@ -85,8 +91,10 @@ def _entries(archive: Path) -> Iterator[_Entry]:
             if member.issym() or member.islnk():
                 start = posixpath.dirname(member.name) if member.issym() else ""
                 yield member.name, 0, posixpath.join(start, member.linkname)
-            elif member.isreg() and (content := tarred.extractfile(member)):
-                yield member.name, member.size, content
+            elif member.isreg():
+                content = tarred.extractfile(member)
+                if content:
+                    yield member.name, member.size, content
 
 
 def _zip_entries(archive: Path) -> Iterator[_Entry]:

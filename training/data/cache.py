@@ -24,7 +24,11 @@ log = logging.getLogger("training")
 
 
 def room_for_cache() -> int:
-    """This process's bytes. Memory counts too: to read pixels from disk is slower than decoding."""
+    """Return the bytes that this process may use for its cache.
+
+    Free memory limits it as well as free disk, since reading pixels from disk is slower than
+    decoding them.
+    """
     spare = min(shutil.disk_usage(".").free, psutil.virtual_memory().available)
     return spare // 2 // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
@@ -42,7 +46,7 @@ class PixelCache:
         self._mapped = mmap.mmap(descriptor, slots * slot_bytes)
 
     def get(self, index: int) -> Pixels | None:
-        """The cache's own memory, which the caller must not change."""
+        """Return a cached image, or None. It is the cache's own memory, so don't change it."""
         if index >= self.slots:
             return None
         start = index * self._slot_bytes
@@ -52,11 +56,11 @@ class PixelCache:
         return np.ndarray((height, width, 3), np.uint8, self._mapped, start + _SHAPE.size)
 
     def put(self, index: int, pixels: Pixels) -> None:
-        """An image that finds no room is left out. Two loaders that race write the same bytes."""
+        """Store an image if there is room for it. Two loaders that race write the same bytes."""
         if index >= self.slots or _SHAPE.size + pixels.nbytes > self._slot_bytes:
             return
         start = index * self._slot_bytes
-        # Not through the map, where a full disk would kill the process.
+        # Writing through the memory map would kill the process if the disk were full.
         with contextlib.suppress(OSError):
             if os.pwrite(self._descriptor, pixels.data, start + _SHAPE.size) == pixels.nbytes:
                 os.pwrite(self._descriptor, _SHAPE.pack(*pixels.shape[:2]), start)
@@ -71,12 +75,16 @@ def _reopen(duplicate: Any, slots: int, slot_bytes: int) -> PixelCache:
 
 
 def open_cache(load: Callable[[int], Pixels], count: int, room: int) -> PixelCache | None:
-    """For as many of the images as fit in `room` bytes, to judge by a few of them."""
+    """Return a cache for as many of the `count` images as fit in `room` bytes, or None.
+
+    A few of the images are loaded to estimate their size.
+    """
     if not room:
         return None
     measured = range(0, count, max(1, count // _IMAGES_TO_MEASURE))
     sizes = [_SHAPE.size + load(index).nbytes for index in measured]
-    if not (slots := min(count, room * len(sizes) // sum(sizes))):
+    slots = min(count, room * len(sizes) // sum(sizes))
+    if not slots:
         return None
     slot_bytes = _SLOT_OVER_LARGEST * max(sizes)
     try:

@@ -1,4 +1,4 @@
-"""Image files of any usual kind to RGB, and finding those that can't be read."""
+"""Decode image files of any usual kind to RGB, and find those that can't be read."""
 
 import contextlib
 import io
@@ -17,7 +17,7 @@ from training.data.images import Images, Splits, Subset
 from training.errors import TrainingError
 
 MAX_PIXELS = 80_000_000
-_MOST_LISTED = 50
+_MAX_LISTED = 50
 _METADATA_MARKER = b"\xff\xe1"  # APP1, which starts both EXIF and XMP
 log = logging.getLogger("training")
 
@@ -25,6 +25,7 @@ Pixels = NDArray[np.uint8]  # rows, columns, RGB
 
 
 def decode(data: bytes) -> Image.Image:
+    """Return an image file as upright 8-bit RGB, with any transparency laid over white."""
     image: Image.Image = Image.open(io.BytesIO(data))
     with contextlib.suppress(Exception):  # a camera's broken EXIF is no reason to lose the image
         image = ImageOps.exif_transpose(image)
@@ -36,8 +37,8 @@ def decode(data: bytes) -> Image.Image:
 
 
 def decode_pixels(data: bytes) -> Pixels:
-    """The pixels of `decode`. An ordinary JPEG goes straight to an array, which is faster."""
-    with contextlib.suppress(Exception):  # Pillow forgives more, and has read every image once
+    """Return the pixels of `decode`. For speed, an ordinary JPEG goes straight to an array."""
+    with contextlib.suppress(Exception):  # fall back to Pillow, which has read every image once
         _, _, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours in ("YCbCr", "Gray") and _is_upright(data):
             pixels: Pixels = simplejpeg.decode_jpeg(data)
@@ -46,15 +47,17 @@ def decode_pixels(data: bytes) -> Pixels:
 
 
 def _is_upright(jpeg: bytes) -> bool:
-    if _METADATA_MARKER not in jpeg:  # far quicker to see than Pillow parses a header
+    """Return whether a JPEG needs no turning or mirroring for its EXIF orientation."""
+    if _METADATA_MARKER not in jpeg:  # this search is far quicker than parsing the header
         return True
     return bool(Image.open(io.BytesIO(jpeg)).getexif().get(ExifTags.Base.Orientation, 1) == 1)
 
 
 def without_unreadable(splits: Splits, most_share: float) -> Splits:
-    """Every rank calls this, reads its share of the images, and gets the same result.
+    """Return the splits without their unreadable images, which may be at most `most_share`.
 
-    Found now, a bad image can't stop one rank mid-epoch while the others wait for it.
+    Every rank calls this, reads its share of the images, and gets the same result. A bad image that
+    is found now can't stop one rank mid-epoch while the others wait for it.
     """
     found = [_problems(splits.train), _problems(splits.val)]
     lines = [
@@ -66,25 +69,29 @@ def without_unreadable(splits: Splits, most_share: float) -> Splits:
         return splits
     total = len(splits.train.labels) + len(splits.val.labels)
     listed = f"{len(lines)} of {total} images can't be read"
-    listing = "\n".join(lines[:_MOST_LISTED] + ["  ..."] * (len(lines) > _MOST_LISTED))
+    listing = "\n".join(lines[:_MAX_LISTED])
+    if len(lines) > _MAX_LISTED:
+        listing += "\n  ..."
     if len(lines) > most_share * total:
         raise TrainingError(
             f"These are unreadable:\n{listing}\n{listed}, which is over {most_share:.0%}. "
-            "Mend or remove them, or raise max_unreadable."
+            "Fix or remove them, or raise max_unreadable."
         )
     log.warning(f"{listed}, and are skipped:\n{listing}")
     train, val = (
         Subset(images, [index for index in range(len(images.labels)) if index not in problems])
         for images, problems in zip((splits.train, splits.val), found, strict=True)
     )
-    if emptied := sorted(set(splits.classes) - set(train.labels)):
+    emptied = sorted(set(splits.classes) - set(train.labels))
+    if emptied:
         raise TrainingError(
-            f"No image of {', '.join(emptied)} can be read. Mend or remove the class."
+            f"No image of {', '.join(emptied)} can be read. Fix or remove the class."
         )
     return Splits(train, val)
 
 
 def _problems(images: Images) -> dict[int, str]:
+    """Return why each unreadable image can't be read, by index. The ranks share the reading."""
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     share = range(rank, len(images.labels), ranks)
     threads = min(8, len(usable_cores()))
@@ -103,6 +110,7 @@ def _problems(images: Images) -> dict[int, str]:
 
 
 def _problem(images: Images, index: int) -> str | None:
+    """Return why the image can't be read, or None if it can."""
     too_large = f"it is over the limit of {MAX_PIXELS:,} pixels"
     try:
         with Image.open(io.BytesIO(images.read(index))) as image:

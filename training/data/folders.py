@@ -19,6 +19,8 @@ _Sample = tuple[str, str]  # the path below the data folder, and the class
 
 
 class FolderImages:
+    """Labelled images that are files below `root`."""
+
     def __init__(self, root: Path, samples: Sequence[_Sample]) -> None:
         self.root = root
         self.names = [name for name, _ in samples]
@@ -29,13 +31,14 @@ class FolderImages:
 
 
 def read_folders(root: Path) -> Splits:
+    """List the images in `CLASS/*`, or in `train/CLASS/*` and `val/CLASS/*`."""
     root = _unwrap(root)
     folders = _subfolders(root)
     train, val = _find_split(folders, _TRAIN_NAMES), _find_split(folders, _VAL_NAMES)
     # `train` is also a vehicle, so it is a split only if it has class folders of its own.
     if train is None or not _subfolders(train):
         train, val = root, None
-        _refuse_unnamed_splits(root, folders)
+        _refuse_ambiguous_layout(root, folders)
     samples = _samples(root, train)
     held_out = _samples(root, val, allow_empty=True) if val else []
     # A test folder often has no labels, and is then passed over.
@@ -45,16 +48,21 @@ def read_folders(root: Path) -> Splits:
 
 
 def _find_split(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
-    """A folder called `train`, or else the only one with that word in it, as in `seg_train`."""
+    """Return the folder that has one of `names`, or else the only one with it as a word.
+
+    For example, `train` finds `seg_train`. Earlier names are tried first.
+    """
     for name in names:
         exact = [folder for folder in folders if folder.name.lower() == name]
         near = [folder for folder in folders if name in re.findall("[a-z]+", folder.name.lower())]
-        if len(exact or near) == 1:
-            return (exact or near)[0]
+        matches = exact or near
+        if len(matches) == 1:
+            return matches[0]
     return None
 
 
-def _refuse_unnamed_splits(root: Path, folders: Sequence[Path]) -> None:
+def _refuse_ambiguous_layout(root: Path, folders: Sequence[Path]) -> None:
+    """Raise TrainingError if the folders could be either classes or splits with unknown names."""
     inner = {tuple(each.name for each in _subfolders(folder)) for folder in folders}
     if len(folders) > 1 and len(inner) == 1 and len(inner.pop()) > 1:
         raise TrainingError(
@@ -84,6 +92,7 @@ def _unwrap(root: Path) -> Path:
 
 
 def _images(folder: Path) -> Iterator[Path]:
+    """Yield the image files at any depth below `folder`, in a fixed order and following links."""
     seen = set()
     for parent, subfolders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -98,6 +107,7 @@ def _images(folder: Path) -> Iterator[Path]:
 
 
 def _samples(root: Path, split: Path, *, allow_empty: bool = False) -> list[_Sample]:
+    """Return the path below `root` and the class of each image in the class folders of `split`."""
     samples = []
     for folder in _subfolders(split):
         # macOS stores accents apart from their letters.

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-SHARD_INDEX = "shards.json"  # here, so that packed data can be told without loading pyarrow
+# This is defined here so that packed data can be recognised without loading pyarrow.
+SHARD_INDEX = "shards.json"
 
 
 class Images(Protocol):
+    """Labelled image files that can be read by index."""
+
     @property
     def names(self) -> Sequence[str]:
         """Each image's path below the data folder, for messages."""
@@ -19,10 +22,12 @@ class Images(Protocol):
         """Each image's class name."""
 
     def read(self, index: int) -> bytes:
-        """The image file's bytes."""
+        """Return the image file's bytes."""
 
 
 class Subset:
+    """The images at the given indices of another source."""
+
     def __init__(self, images: Images, indices: Sequence[int]) -> None:
         self._images, self._indices = images, indices
         self.names = [images.names[index] for index in indices]
@@ -34,16 +39,21 @@ class Subset:
 
 @dataclass(frozen=True)
 class Splits:
+    """A data set's training and validation images."""
+
     train: Images
     val: Images  # empty where the data has no split of its own
 
     @property
     def classes(self) -> list[str]:
-        """From the training names alone, so a class that validation lacks shifts no label."""
+        """The sorted class names of the training images.
+
+        Validation isn't consulted, so a class that it lacks shifts no label.
+        """
         return sorted(set(self.train.labels))
 
     def with_validation(self, fraction: float, seed: int) -> "Splits":
-        """The data's own split, or else `fraction` of each class held out by seed."""
+        """Return the data's own split, or else hold out `fraction` of each class by seed."""
         if self.val.labels:
             return self
         by_class = defaultdict(list)

@@ -1,4 +1,4 @@
-"""From a data folder to tensors."""
+"""Read a data folder, and serve its images as tensors."""
 
 import atexit
 import hashlib
@@ -28,12 +28,16 @@ SampleKey = tuple[int, int]  # the epoch, and the index
 def read_splits(
     folder: Path, val_fraction: float, seed: int, max_unreadable: float = 0.05
 ) -> Splits:
-    """From class folders, packed shards, or an archive of either."""
+    """Return the training and validation images of class folders, shards or an archive of either.
+
+    Unreadable images are left out. Data that a classifier can't train on raises TrainingError.
+    """
     folder = source = folder.resolve()  # messages then name the user's folder, not a link to it
     if folder.is_file():
         scratch = tempfile.mkdtemp(prefix="unpacked-", dir=".")  # a node's /tmp is often small
         atexit.register(shutil.rmtree, Path(scratch).resolve(), ignore_errors=True)
-        unpack(folder, source := Path(scratch, "data").resolve())
+        source = Path(scratch, "data").resolve()
+        unpack(folder, source)
     elif not folder.is_dir():
         raise TrainingError(f"{folder} is not there. Point the data input at a folder.")
     splits = read_shards(source) if is_packed(source) else read_folders(source)
@@ -43,7 +47,8 @@ def read_splits(
             f"{folder} has only the class {', '.join(splits.classes)}. A classifier needs two or "
             "more, each in a folder of its own."
         )
-    if unknown := sorted(set(splits.val.labels) - set(splits.classes)):
+    unknown = sorted(set(splits.val.labels) - set(splits.classes))
+    if unknown:
         raise TrainingError(
             f"The validation images have classes that training lacks: {', '.join(unknown)}. "
             "Give the class folders the same names in both."
@@ -54,9 +59,10 @@ def read_splits(
 
 
 class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
-    """A sample's augmentation depends on the seed, the epoch and the sample alone.
+    """Serves an augmented image and its class number for each `(epoch, index)` key.
 
-    Its image is `Pixels` as a tensor. Up to `cache_bytes` of them are decoded only once.
+    The augmentation depends on the seed, the epoch and the sample alone. The image is `Pixels` as a
+    tensor. Up to `cache_bytes` of images are decoded only once.
     """
 
     def __init__(
@@ -87,7 +93,7 @@ class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
         return torch.from_numpy(self.transform.augment(self._load_once(index))), self.targets[index]
 
     def __getitems__(self, keys: Sequence[SampleKey]) -> list[tuple[torch.Tensor, int]]:
-        # With no workers this runs in the model's process, whose dropout must not notice.
+        # With no workers this runs in the model's process, and must not change its dropout's draws.
         with torch.random.fork_rng(devices=[]):
             return [self[key] for key in keys]
 
@@ -97,13 +103,18 @@ class ImageDataset(Dataset[tuple[torch.Tensor, int]]):
     def _load_once(self, index: int) -> Pixels:
         if not self.cache:
             return self._load(index)
-        if (pixels := self.cache.get(index)) is None:
-            self.cache.put(index, pixels := self._load(index))
+        pixels = self.cache.get(index)
+        if pixels is None:
+            pixels = self._load(index)
+            self.cache.put(index, pixels)
         return pixels
 
 
 def fingerprint(splits: Splits) -> str:
-    """From all names and labels, and the bytes of a few images, as all would take too long."""
+    """Return a short text that identifies the data, so that a resumed run notices a change.
+
+    It covers all names and labels, but the bytes of only a few images, as all would take too long.
+    """
     digest = hashlib.sha256()
     for images in (splits.train, splits.val):
         digest.update(json.dumps([list(images.names), list(images.labels)]).encode())

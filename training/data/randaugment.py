@@ -23,7 +23,7 @@ _Array = np.ndarray[Any, Any]  # OpenCV's annotations don't keep the type of the
 
 
 def rand_augment(config: str) -> RandAugment:
-    """It takes and returns `Pixels`, and leaves those that it is given unchanged."""
+    """Return the RandAugment for a timm `config`. It works on `Pixels`, and never in place."""
     settings = {"img_mean": _FILL, "interpolation": Image.Resampling.BILINEAR}
     transform: RandAugment = rand_augment_transform(config, settings)
     for operation in transform.ops:
@@ -42,10 +42,12 @@ def _by_pillow(operation: Callable[..., Image.Image], pixels: Pixels, *strength:
 
 
 def _by_table(operation: Callable[..., Image.Image], pixels: Pixels, *strength: float) -> _Array:
+    """Apply an operation through a lookup table, made by running it on each of the 256 levels."""
     return cv2.LUT(pixels, np.asarray(operation(_EVERY_LEVEL, *strength)))
 
 
 def _blend(plain: _Array, pixels: Pixels, factor: float) -> _Array:
+    """Interpolate from `plain` at factor 0 to `pixels` at factor 1, as Pillow's enhancers do."""
     # Pillow rounds down, and OpenCV to the nearest.
     return cv2.addWeighted(plain, 1 - factor, pixels, factor, -0.499)
 
@@ -67,7 +69,7 @@ def _sharpness(pixels: Pixels, factor: float) -> _Array:
 
 
 def _warp(pixels: Pixels, to_source: Any) -> _Array:
-    """`to_source` is an affine matrix, which counts from the image's corner as Pillow's do."""
+    """Apply the affine matrix `to_source`, which counts from the image's corner as Pillow's do."""
     matrix = np.array(to_source, np.float64)
     matrix[:, 2] += (matrix[:, :2].sum(axis=1) - 1) / 2  # OpenCV's count from a pixel's centre
     height, width, _ = pixels.shape
@@ -104,7 +106,7 @@ def _translate_y(pixels: Pixels, share: float) -> _Array:
     return _warp(pixels, [[1, 0, 0], [0, 1, share * pixels.shape[0]]])
 
 
-# These map each level to another, whatever the rest of the image is.
+# These operations map each level to another, whatever the rest of the image is.
 _BY_LEVEL = {"Brightness", "Invert", "Posterize", "Solarize", "SolarizeAdd"}
 _IN_OPENCV = {
     "Color": _colour,

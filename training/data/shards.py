@@ -23,6 +23,8 @@ _SCHEMA = pa.schema([("name", pa.string()), ("label", pa.string()), ("image", pa
 
 
 class ShardImages:
+    """Labelled images that are rows of memory-mapped Arrow files."""
+
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = files
         table = pa.concat_tables(
@@ -43,10 +45,12 @@ class ShardImages:
 
 
 def is_packed(folder: Path) -> bool:
+    """Return whether `folder` holds a finished set of shards."""
     return (folder / SHARD_INDEX).is_file()
 
 
 def read_shards(folder: Path) -> Splits:
+    """Open a packed folder. Raise TrainingError if it is damaged or of a later format."""
     try:
         index = json.loads((folder / SHARD_INDEX).read_bytes())
         if index["format_version"] > FORMAT_VERSION:
@@ -68,7 +72,10 @@ def write_shards(
     shard_bytes: int = SHARD_BYTES,
     advance: Callable[[int], None] = lambda count: None,
 ) -> None:
-    """`advance` is told of each number of bytes written."""
+    """Pack the images into `folder`, in files of about `shard_bytes` each.
+
+    `advance` is called with the size in bytes of each batch that has been written.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     files: dict[str, list[str]] = {"train": [], "val": []}
     for split, images in (("train", splits.train), ("val", splits.val)):
@@ -85,6 +92,7 @@ def write_shards(
 
 
 def _batches(images: Images, limit: int) -> Iterator[pa.RecordBatch]:
+    """Yield the images in order, as record batches of about `limit` bytes."""
     rows: list[dict[str, str | bytes]] = []
     size = 0
     for index, (name, label) in enumerate(zip(images.names, images.labels, strict=True)):

@@ -23,7 +23,7 @@ cv2.setNumThreads(0)  # loaders are processes, and a pool of threads wouldn't su
 
 
 def preprocessing(image_size: int, augment: str) -> dict[str, Any]:
-    """How an image is prepared for the trained model, in the words of timm's configuration."""
+    """Return how an image is prepared for the trained model, in timm's configuration format."""
     return {
         "input_size": (3, image_size, image_size),
         "interpolation": "bilinear",
@@ -35,15 +35,20 @@ def preprocessing(image_size: int, augment: str) -> dict[str, Any]:
 
 
 class Transform(Protocol):
+    """Turns an image file into the pixels for a model, in a fixed stage and a random one."""
+
     def load(self, data: bytes) -> Pixels:
-        """The part that is the same in every epoch, and so can be cached."""
+        """Decode a file and do the work that is the same in every epoch, which can be cached."""
 
     def augment(self, pixels: Pixels) -> Pixels:
-        """The random part. It leaves `pixels` unchanged."""
+        """Apply the random part of the transform, leaving `pixels` unchanged."""
 
 
 class CentreCrop:
-    """With timm's own resize, so that a saved model scores for its users what it scored here."""
+    """Resizes an image and crops its centre.
+
+    It uses timm's own resize, so that a saved model scores for its users what it scored here.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._resize, self._crop, *_ = create_transform(**config).transforms
@@ -56,7 +61,7 @@ class CentreCrop:
 
 
 class RandomCrop:
-    """A random part of the image, mirrored half of the time, and then perhaps RandAugment."""
+    """Crops a random part of an image, mirrors it half of the time, and may apply RandAugment."""
 
     def __init__(self, size: int, *, randaugment: bool) -> None:
         self._size = size
@@ -84,6 +89,7 @@ class RandomCrop:
 
 
 def make_transform(image_size: int, augment: str, *, train: bool) -> Transform:
+    """Return the transform for training or for validation. Only training is ever augmented."""
     if train and augment != "none":
         return RandomCrop(image_size, randaugment=augment == "randaugment")
     return CentreCrop(preprocessing(image_size, augment))

@@ -21,7 +21,10 @@ __all__ = ["Strategy", "apply_strategy"]
 def apply_strategy(
     name: str, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
 ) -> Strategy:
-    """It takes over the model and the optimizer, which must not have made a step yet."""
+    """Return the named strategy, which takes over the model and the optimizer.
+
+    The optimizer must not have made a step yet.
+    """
     arguments = (model, optimizer, device, precision)
     if name == "ddp":
         return Ddp(*arguments)
@@ -30,7 +33,7 @@ def apply_strategy(
             f"The strategy {name} shares the optimizer's state between processes, and this job "
             "has only one. Add nodes or processes, or use the strategy ddp."
         )
-    # Imported here, as each takes seconds and two are optional.
+    # The libraries are imported here, as each takes seconds and two are optional.
     with needing_extra("strategies", f"The strategy {name}"):
         if name == "fsdp":
             from training.strategies.fsdp import Fsdp

@@ -25,13 +25,14 @@ class MixedPrecision(nn.Module):
 
 
 class Strategy:
-    """Training in one process, which subclasses spread out. Every rank makes the same calls."""
+    """Trains in one process. Subclasses share the work between ranks, which make the same calls."""
 
     def __init__(
         self, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
     ) -> None:
-        self.module: nn.Module = MixedPrecision(model.to(device), precision)  # to train through
-        self.optimizer = optimizer  # to schedule
+        # The trainer calls `module` for the forward pass, and schedules the rate of `optimizer`.
+        self.module: nn.Module = MixedPrecision(model.to(device), precision)
+        self.optimizer = optimizer
         self._model = model
         self._scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
 
@@ -43,6 +44,7 @@ class Strategy:
         """Make the first step compute as later ones do, which an exact resume needs."""
 
     def backward(self, loss: Tensor) -> None:
+        """Compute the gradients, scaled up if the precision is fp16."""
         self._scaler.scale(loss).backward()
 
     def step(self) -> None:
@@ -52,16 +54,21 @@ class Strategy:
         self.optimizer.zero_grad()
 
     def whole_model(self) -> nn.Module:
-        """With all its weights, and callable without the other ranks."""
+        """Return the model with all its weights, which can be called without the other ranks."""
         return self._model
 
     def checkpoint_parts(self) -> dict[str, Stateful]:
-        """The model's and the optimizer's states are laid out alike under every strategy."""
+        """Return what a checkpoint must save, by name.
+
+        The model's and the optimizer's states are laid out alike under every strategy.
+        """
         parts: dict[str, Stateful] = {"model": self._model, "optimizer": self.optimizer}
-        return parts | ({"scaler": self._scaler} if self._scaler.is_enabled() else {})
+        if self._scaler.is_enabled():
+            parts["scaler"] = self._scaler
+        return parts
 
     def optimizer_bytes(self) -> int:
-        """The size of the optimizer's state on this rank."""
+        """Return the size of the optimizer's state on this rank."""
         return sum(tensor.nbytes for tensor in self._own_optimizer_tensors())
 
     def _own_optimizer_tensors(self) -> list[Tensor]:
@@ -69,5 +76,6 @@ class Strategy:
 
 
 def state_tensors(optimizer: Optimizer) -> list[Tensor]:
+    """Return every tensor in the optimizer's state."""
     values = [value for state in optimizer.state.values() for value in state.values()]
     return [value for value in values if isinstance(value, Tensor)]

@@ -15,6 +15,8 @@ from training.strategies.base import Strategy
 
 
 class Ddp(Strategy):
+    """Wraps the model in DistributedDataParallel, unless the job has only one process."""
+
     def __init__(
         self, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
     ) -> None:
@@ -22,8 +24,8 @@ class Ddp(Strategy):
         self._ranks = dist.get_world_size() if dist.is_initialized() else 1
         if self._ranks > 1:
             gpus = [device] if device.type == "cuda" else None
-            self.module = DistributedDataParallel(self.module, gpus, **_without_buffers())
-            # Of 1x1 convolutions, whose gradients have the same layout in either order.
+            self.module = DistributedDataParallel(self.module, gpus, **_no_buffer_sync_arguments())
+            # DDP warns of 1x1 convolutions, whose gradients have the same layout in either order.
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
 
     def compile(self, backend: str) -> None:
@@ -32,8 +34,11 @@ class Ddp(Strategy):
         self.module.compile(backend=backend, dynamic=False)
 
     def warm_up(self, images: Tensor) -> None:
-        """DDP regroups gradients after its first pass, which changes the order of three or more
-        ranks' sums. A pass that is thrown away makes a resumed run's first step like any other."""
+        """Run one pass and throw it away, so that a resumed run's first step is like any other.
+
+        DDP regroups the gradients after its first pass. With three ranks or more, that changes the
+        order in which they are summed.
+        """
         if self._ranks < 3:
             return
         buffers = [buffer.clone() for buffer in self.module.buffers()]
@@ -43,7 +48,10 @@ class Ddp(Strategy):
             buffer.copy_(before)
 
 
-def _without_buffers() -> dict[str, Any]:
-    """No step reads batch norm's statistics, and validation sends rank 0's round by itself."""
+def _no_buffer_sync_arguments() -> dict[str, Any]:
+    """Return the argument that stops DDP from syncing buffers, by this torch's name for it.
+
+    No training step reads batch norm's statistics, and validation broadcasts rank 0's itself.
+    """
     is_renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     return {"forward_sync_buffers" if is_renamed else "broadcast_buffers": False}

@@ -20,13 +20,17 @@ from training.strategies.whole_state import States, WholeState, is_per_element, 
 
 
 class Fsdp(Strategy):
-    """Unlike DDP it doesn't send rank 0's weights round, so all ranks must build the same."""
+    """Shards the model with torch's `fully_shard`.
+
+    Unlike DDP, it doesn't broadcast rank 0's weights, so all ranks must build the same ones.
+    """
 
     def __init__(
         self, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
     ) -> None:
         names = {parameter: name for name, parameter in model.named_parameters()}
-        if scalars := [name for parameter, name in names.items() if parameter.dim() == 0]:
+        scalars = [name for parameter, name in names.items() if parameter.dim() == 0]
+        if scalars:
             raise TrainingError(
                 f"The strategy fsdp can't slice the scalar parameter {scalars[0]}. Use another "
                 "strategy for this model."
@@ -56,6 +60,8 @@ class Fsdp(Strategy):
 
 
 class _FsdpState(WholeState):
+    """Gathers and slices the optimizer's state, whose tensors are sharded like their parameters."""
+
     def _gather(self) -> States:
         return {
             number: {key: _whole(value) for key, value in state.items()}
@@ -74,7 +80,7 @@ class _FsdpState(WholeState):
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The units that are gathered one at a time, innermost first.
+    """Yield the units that FSDP gathers one at a time, innermost first.
 
     A unit is gathered when it is called. The members of a Sequential surely are, whereas any other
     module's weights may be read by its parent.
@@ -87,10 +93,12 @@ def _blocks(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def _gather_weights(_: nn.Module, state: dict[str, Any], *__: object) -> None:
+    """Replace each shard in a state dict that is being saved with its whole tensor."""
     state.update({name: _whole(value) for name, value in state.items()})
 
 
 def _slice_weights(model: nn.Module, state: dict[str, Any], *_: object) -> None:
+    """Replace each whole tensor in a state dict that is being loaded with this rank's shard."""
     for name, parameter in model.named_parameters(remove_duplicate=False):
         state[name] = _slice(state[name], like=parameter)
 
@@ -101,5 +109,5 @@ def _whole(value: Any) -> Any:
 
 def _slice(whole: Tensor, like: Tensor) -> DTensor:
     assert isinstance(like, DTensor)
-    # Every rank has the whole, so none needs to send it.
+    # Every rank has the whole tensor, so none needs to send it.
     return distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)

@@ -17,6 +17,8 @@ from training.strategies.whole_state import States, WholeState, parameter_groups
 
 
 class Oss(Ddp):
+    """Adds FairScale's sharded optimizer to DDP."""
+
     def __init__(
         self, model: nn.Module, optimizer: Optimizer, device: torch.device, precision: str
     ) -> None:
@@ -38,7 +40,10 @@ class Oss(Ddp):
 
 
 class _OssState(WholeState):
-    """OSS's own methods pickle tensors that are on the GPU, and keep a second copy on loading."""
+    """Gathers and splits the state of an OSS optimizer.
+
+    OSS's own methods pickle tensors that are on the GPU, and keep a second copy on loading.
+    """
 
     def _gather(self) -> States:
         numbers = self._own_numbers()
@@ -55,6 +60,7 @@ class _OssState(WholeState):
         return {index: whole[number] for index, number in numbers if number in whole}
 
     def _own_numbers(self) -> list[int]:
+        """Return the numbers, in the whole optimizer, of the parameters that this rank updates."""
         numbers = {parameter: n for group in self._groups for n, parameter in group.items()}
         return [numbers[own] for own in itertools.chain(*parameter_groups(self._shard))]
 

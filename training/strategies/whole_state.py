@@ -1,6 +1,6 @@
 """A sharded optimizer's state, as the optimizer would have it in one process.
 
-So a checkpoint can be resumed under any strategy, and on any number of ranks.
+This lets a checkpoint be resumed under any strategy, and on any number of ranks.
 """
 
 import itertools
@@ -11,12 +11,16 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-# From a parameter's number, counted through all groups, to what the optimizer keeps for it.
+# Maps a parameter's number, counted through all groups, to what the optimizer keeps for it.
 States = dict[int, dict[str, Any]]
 
 
 class WholeState(ABC):
-    """`scheduled` has the learning rate, and `shard` this rank's state; they may be one object."""
+    """Saves and restores a sharded optimizer in the layout of an unsharded one.
+
+    `scheduled` is the optimizer that has the learning rate, and `shard` the one that has this
+    rank's state. They may be the same object.
+    """
 
     def __init__(
         self, groups: Sequence[Sequence[Tensor]], scheduled: Optimizer, shard: Optimizer
@@ -26,12 +30,13 @@ class WholeState(ABC):
         self._scheduled, self._shard = scheduled, shard
 
     def state_dict(self) -> dict[str, Any]:
-        """Every rank must call it, and only rank 0's is sure to be whole."""
+        """Return the whole state. Every rank must call this, but only rank 0 is sure to get all."""
         pairs = zip(self._scheduled.param_groups, self._groups, strict=True)
         groups = [settings | {"params": list(numbers)} for settings, numbers in pairs]
         return {"state": self._gather(), "param_groups": groups}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore the groups' settings, and this rank's share of the whole state."""
         for settings, saved in zip(
             self._scheduled.param_groups, state["param_groups"], strict=True
         ):
@@ -41,17 +46,21 @@ class WholeState(ABC):
 
     @abstractmethod
     def _gather(self) -> States:
-        """All ranks' shares together, on the CPU."""
+        """Return all ranks' shares together, on the CPU."""
 
     @abstractmethod
     def _own_share(self, whole: States) -> States:
-        """Numbered as the shard numbers its own parameters."""
+        """Return this rank's share, numbered as the shard numbers its own parameters."""
 
 
 def parameter_groups(optimizer: Optimizer) -> list[list[Tensor]]:
+    """Return the parameters of each of the optimizer's groups."""
     return [list(group["params"]) for group in optimizer.param_groups]
 
 
 def is_per_element(value: object) -> bool:
-    """As Adam's averages are, and its count of steps is not."""
+    """Return whether a piece of optimizer state has a value for each element of its parameter.
+
+    Adam's averages do, and its count of steps doesn't.
+    """
     return isinstance(value, Tensor) and value.dim() > 0

@@ -1,6 +1,6 @@
 """DeepSpeed's ZeRO: each rank has a slice of the optimizer's state, and in stage 2 of gradients.
 
-The one adapter to DeepSpeed, whose version is pinned for it: we rely on how it slices the state.
+This is the one adapter to DeepSpeed. Its version is pinned, as we rely on how it slices the state.
 """
 
 import os
@@ -23,7 +23,11 @@ _BUCKET_ELEMENTS = 2**23  # about DDP's size; DeepSpeed's default would take 2 G
 
 
 class Zero(Strategy):
-    """DeepSpeed sees an fp32 model: its own fp16 would halve the weights and the batch norms."""
+    """Trains through DeepSpeed's engine, in ZeRO stage 1 or 2.
+
+    DeepSpeed is given an fp32 model, because its own fp16 mode would also put the weights and the
+    batch norms in half precision.
+    """
 
     def __init__(
         self,
@@ -68,20 +72,22 @@ class Zero(Strategy):
         # The model comes first, as loading the optimizer copies from it.
         state = _ZeroState(self._groups, self._zero)
         parts: dict[str, Stateful] = {"model": self._model, "optimizer": state}
-        return parts | ({"loss_scale": self._loss_scale} if self._loss_scale else {})
+        if self._loss_scale:
+            parts["loss_scale"] = self._loss_scale
+        return parts
 
 
 def _prepare_deepspeed(device: torch.device) -> None:
     if device.type == "cpu":
-        # It would compile this for over a minute, and use it only for inference.
+        # DeepSpeed would compile this for over a minute, and use it only for inference.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    # Where MPI started a launcher, this is the launcher's, and DeepSpeed refuses the mismatch.
+    # If MPI started a launcher, this is the launcher's rank, and DeepSpeed refuses the mismatch.
     if "OMPI_COMM_WORLD_LOCAL_RANK" in os.environ:
         os.environ["OMPI_COMM_WORLD_LOCAL_RANK"] = os.environ["LOCAL_RANK"]
 
 
 class _LossScale(DynamicLossScaler):
-    """With the settings of torch's GradScaler, which can't see the gradients under ZeRO."""
+    """Scales an fp16 loss as torch's GradScaler would, which can't see gradients under ZeRO."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -102,7 +108,10 @@ class _LossScale(DynamicLossScaler):
 
 
 class _ZeroState(WholeState):
-    """ZeRO lays a group's parameters end to end, pads them, and gives each rank an equal slice."""
+    """Gathers and slices the state of a ZeRO optimizer.
+
+    ZeRO lays a group's parameters end to end, pads them, and gives each rank an equal slice.
+    """
 
     def __init__(self, groups: list[list[Tensor]], zero: Any) -> None:
         super().__init__(groups, zero.optimizer, zero.optimizer)
@@ -119,7 +128,7 @@ class _ZeroState(WholeState):
             whole |= {number: dict(state) for number in group}
             sizes = [parameter.numel() for parameter in group.values()]
             for key in [key for key, value in state.items() if is_per_element(value)]:
-                pieces = _end_to_end(state[key])[: sum(sizes)].split(sizes)
+                pieces = _gather_slices(state[key])[: sum(sizes)].split(sizes)
                 for (number, parameter), piece in zip(group.items(), pieces, strict=True):
                     whole[number][key] = piece.view_as(parameter)
         return whole
@@ -137,12 +146,14 @@ class _ZeroState(WholeState):
         return own
 
 
-def _end_to_end(own_slice: Tensor) -> Tensor:
+def _gather_slices(own_slice: Tensor) -> Tensor:
+    """Return all ranks' slices end to end, on the CPU."""
     slices = [torch.empty_like(own_slice) for _ in range(dist.get_world_size())]
     dist.all_gather(slices, own_slice)
     return torch.cat([each.cpu() for each in slices])
 
 
 def _own_slice(flat: Tensor, size: int) -> Tensor:
+    """Return this rank's `size` elements of `flat`, padded as ZeRO pads them."""
     padded = nn.functional.pad(flat, (0, size * dist.get_world_size() - len(flat)))
     return padded.view(-1, size)[dist.get_rank()].clone()

@@ -14,12 +14,14 @@ from amlstack_runtime.checkpoints import Checkpoints
 
 
 def spirals(count: int) -> TensorDataset:
+    """Return `count` random points, each labelled with the spiral that it lies on."""
     labels, radius = torch.randint(2, (count,)), torch.rand(count)
     angle = 9 * radius + torch.pi * labels + 0.3 * torch.randn(count)
     return TensorDataset(torch.stack([radius * angle.cos(), radius * angle.sin()], 1), labels)
 
 
 def main() -> None:
+    """Train on every rank. Rank 0 also validates, logs the metrics and saves the model."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--lr", type=float, default=0.01)
