@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 import requests
@@ -72,3 +73,19 @@ def test_ui_serves_mlflow_s_pages_on_the_local_runs(installed, local):
 
         assert "<title>MLflow</title>" in eventually(page, 400)
         assert '"seen"' in page("api/2.0/mlflow/experiments/get-by-name?experiment_name=seen")
+
+
+def test_a_type_checker_sees_the_client_s_types(installed, project):
+    project.write(
+        "notebook.py",
+        """
+        import amlstack
+        client = amlstack.Client()
+        reveal_type(client.wait(client.submit("train.py", nodes=2).name).metrics)
+        client.submit("train.py", nodes="two")
+        """,
+    )
+    mypy = [sys.executable, "-m", "mypy", f"--python-executable={installed.python}", "notebook.py"]
+    revealed, refused, _ = subprocess.run(mypy, capture_output=True, text=True).stdout.splitlines()
+    assert "dict[str, float | None]" in revealed.replace("builtins.", "")
+    assert 'Argument "nodes"' in refused

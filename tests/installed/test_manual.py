@@ -10,7 +10,7 @@ from tests.project import REPOSITORY
 
 # Minutes of training or of building, which `make test` and `make test-examples` spend on them.
 ONLY_PLANNED = {"frameworks", "kedro", "local-jobs", "pipelines", "resuming", "training"}
-# It stands for the reader's own. Each epoch takes a moment, and is saved.
+# It stands for the reader's own. Each epoch is saved, and a long run waits to be evicted.
 SCRIPT = """
     import argparse, os, pathlib, time
     parser = argparse.ArgumentParser()
@@ -19,9 +19,12 @@ SCRIPT = """
     parser.add_argument("--epochs", type=int, default=1)
     args = parser.parse_args()
     saved = pathlib.Path(args.checkpoints, os.environ["RANK"])
-    for epoch in range(saved.stat().st_size if saved.exists() else 0, args.epochs):
-        time.sleep(0.12)
+    done = saved.stat().st_size if saved.exists() else 0
+    was_evicted = any(saved.resolve().parents[2].glob("attempts/1"))
+    for epoch in range(done, args.epochs):
         saved.write_text("." * (epoch + 1))
+        if args.epochs == 100 and not was_evicted:
+            time.sleep(600)
     if args.lr and os.environ["RANK"] == "0":
         import mlflow
         for step in range(3):

@@ -48,6 +48,7 @@ def takes_the_old_calls(node, function):
     signature, args = inspect.signature(function), node.args
     positional = [each.arg for each in args.args if each.arg not in ("self", "cls")]
     own = [None] if next(iter(signature.parameters), "") in ("self", "cls") else []
+    own += [None for each in args.posonlyargs if each.arg != "self"]
     keywords = [each.arg for each in args.kwonlyargs]
     required = positional[: len(positional) - len(args.defaults)]
     required += [n for n, default in zip(keywords, args.kw_defaults, strict=True) if not default]
