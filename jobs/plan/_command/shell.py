@@ -1,22 +1,24 @@
-"""How the shell would read text placed at given points of a command."""
+"""Read a command as a shell would, to find its words and how each part of it is quoted."""
 
-import itertools
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 
-MARK = "\0"  # no command can hold it
-_HEREDOC = re.compile(r"<<-?[ \t]*(['\"\\]?)([\w.-]+)['\"]?")
+MARK = "\0"  # marks a position to ask about, since no command can hold this character
+_HEREDOC = re.compile(r"(<<-?)([ \t]*)(['\"\\]?)([\w.-]+)['\"]?")
+_SINGLE_QUOTED = re.compile(r"'([^']*)(')?|\$'((?:\\.|[^'\\])*)(')?", re.DOTALL)
+_COMMENT = re.compile(r"[^\n]*")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
-# Commands that run their argument as shell code, or as arithmetic, which can run commands.
+# These commands run their argument as shell code, or as arithmetic, which can run commands.
 _EVALUATING = re.compile(
     r"(?:^|\s)(?:eval\s|let\s|(?:\S*/)?(?:ba|da|k|z)?sh(?:\s+-\S+)*\s+-\w*c\s)"
 )
 
 
 class Quoting(Enum):
+    """How the shell would treat a variable at some position in a command."""
+
     NONE = auto()
     ASSIGNMENT = auto()  # unquoted, in a word like NAME=...
     DOUBLE = auto()  # also a comment, and a here-document that expands variables
@@ -25,42 +27,66 @@ class Quoting(Enum):
     EVALUATED = auto()  # expanded, and then read as code
 
 
+def quoting_at_marks(command: str) -> list[Quoting]:
+    """Return the quoting at each `MARK` in the command, in order."""
+    return _Reader(command).read().quotings
+
+
+def simple_commands(command: str) -> Iterator[list[str]]:
+    """Yield the words of each simple command, without quotes and comments.
+
+    A command ends at a line break, or at an unquoted `;`, `&`, `|` or parenthesis. The lines of a
+    here-document count as commands, since it is often a script. A command with an unclosed quote
+    is left out.
+    """
+    return filter(None, _Reader(command).read().commands)
+
+
 @dataclass
 class _Level:
-    closer: str  # what ends it
+    """The whole command, or what stands in one pair of parentheses or backticks in it."""
+
+    closer: str  # the text that ends it
     command_start: int
     word_start: int
-    in_quotes: bool = False
-    evaluated: bool = False
+    in_quotes: bool = False  # whether a double quote is open at this level
+    evaluated: bool = False  # whether all of it is read as code
+    inside_word: bool = False  # whether it stands in double quotes, as in "$(date)"
 
 
-def quoting_at_marks(command: str) -> list[Quoting]:
-    return _Scanner(command).scan()
+class _Reader:
+    """Goes through a command once, and collects its words and the quoting at each mark."""
 
-
-class _Scanner:
     def __init__(self, text: str) -> None:
+        self.quotings: list[Quoting] = []
+        self.commands: list[list[str]] = [[]]  # the last one is being read
+        self._word: list[str] = []  # the pieces of the word that is being read
         self._text = text
         self._at = 0
         self._levels = [_Level("", 0, 0)]
-        self._heredocs: list[tuple[str, Quoting]] = []
-        self._found: list[Quoting] = []
+        self._heredocs: list[tuple[str, Quoting]] = []  # those that start on the next line
+        self._single_quote_is_open = False
 
-    def scan(self) -> list[Quoting]:
+    def read(self) -> "_Reader":
         while self._at < len(self._text):
-            self._step(self._levels[-1], self._text[self._at])
-        return self._found
+            self._read_next(self._levels[-1], self._text[self._at])
+        self._end_word()
+        if self._single_quote_is_open or any(level.in_quotes for level in self._levels):
+            self.commands.pop()
+        return self
 
-    def _step(self, level: _Level, char: str) -> None:
+    def _read_next(self, level: _Level, char: str) -> None:
         if char == MARK:
-            self._pass(self._at + 1, self._quoting(level))
+            self._word.append(self._advance(1, self._quoting(level)))
         elif char == "\\":
-            self._pass(self._at + 2, Quoting.ESCAPED)
+            self._read_escape(level)
         elif char == '"':
             level.in_quotes = not level.in_quotes
-            self._at += 1
+            self._advance(1)
+            self._word.append("")  # A pair of quotes is a word even with nothing in it.
         elif level.closer and not level.in_quotes and self._starts(level.closer):
-            self._at += len(self._levels.pop().closer)
+            self._levels.pop()
+            self._add_text(self._advance(len(level.closer)))
         elif self._starts("$((") or (self._starts("((") and not level.in_quotes):
             self._open(3 if char == "$" else 2, "))", evaluated=True)
         elif self._starts("$(") or (char == "(" and not level.in_quotes):
@@ -68,30 +94,59 @@ class _Scanner:
         elif char == "`":
             self._open(1, "`")
         elif level.in_quotes:
-            self._at += 1
+            self._word.append(self._advance(1))
         else:
-            self._step_unquoted(level, char)
+            self._read_unquoted(level, char)
 
-    def _step_unquoted(self, level: _Level, char: str) -> None:
-        if char == "'" or self._starts("$'"):
-            inside = Quoting.EVALUATED if self._is_evaluated(level) else Quoting.SINGLE
-            self._pass_match(r"'[^']*'?|\$'(?:\\.|[^'\\])*'?", inside)
+    def _read_escape(self, level: _Level) -> None:
+        escaped = self._advance(2, Quoting.ESCAPED)[1:]
+        if escaped != "\n":  # That only joins two lines.
+            keeps_backslash = level.in_quotes and escaped not in '"$\\`'
+            self._word.append(f"\\{escaped}" if keeps_backslash else escaped)
+
+    def _read_unquoted(self, level: _Level, char: str) -> None:
+        if quoted := _SINGLE_QUOTED.match(self._text, self._at):
+            quoting = Quoting.EVALUATED if self._is_evaluated(level) else Quoting.SINGLE
+            self._advance(len(quoted[0]), quoting)
+            self._word.append(quoted[1] or quoted[3] or "")
+            self._single_quote_is_open = not (quoted[2] or quoted[4])
         elif char == "#" and self._at == level.word_start:
-            self._pass_match(r"[^\n]*", Quoting.DOUBLE)
+            self._advance_over(_COMMENT, Quoting.DOUBLE)
         elif self._starts("<<<"):
-            self._at += 3
+            self._add_text(self._advance(3))
         elif not level.evaluated and (heredoc := _HEREDOC.match(self._text, self._at)):
-            self._heredocs.append((heredoc[2], Quoting.ESCAPED if heredoc[1] else Quoting.DOUBLE))
-            self._at = heredoc.end()
+            operator, blanks, quote, delimiter = heredoc.groups()
+            self._heredocs.append((delimiter, Quoting.ESCAPED if quote else Quoting.DOUBLE))
+            self._advance(len(heredoc[0]))
+            self._add_text(operator + blanks + delimiter)
         else:
-            self._at += 1
+            self._add_text(self._advance(1))
             while char == "\n" and self._heredocs:
-                word, quoting = self._heredocs.pop(0)
-                self._pass_match(rf"(?m).*?(?:^\t*{re.escape(word)}$\n?|\Z)", quoting)
+                self._read_heredoc(level, *self._heredocs.pop(0))
             if char in " \t\n;&|":
                 level.word_start = self._at
             if char in "\n;&|":
                 level.command_start = self._at
+
+    def _read_heredoc(self, level: _Level, delimiter: str, quoting: Quoting) -> None:
+        pattern = re.compile(rf"(?ms).*?(?:^\t*{re.escape(delimiter)}$\n?|\Z)")
+        body = self._advance_over(pattern, quoting)
+        if level.inside_word:
+            self._word.append(body)
+            return
+        # Each line is read alone, so that an apostrophe in plain text can't hide what follows.
+        for line in body.replace("\\\n", "").split("\n"):
+            self.commands += [*simple_commands(line), []]
+
+    def _open(self, length: int, closer: str, *, evaluated: bool = False) -> None:
+        """Read the text that opens a nested level, and enter that level."""
+        outer = self._levels[-1]
+        evaluated = evaluated or self._is_evaluated(outer)
+        self._add_text(self._advance(length))
+        inside_word = outer.inside_word or outer.in_quotes
+        self._levels.append(
+            _Level(closer, self._at, self._at, evaluated=evaluated, inside_word=inside_word)
+        )
 
     def _quoting(self, level: _Level) -> Quoting:
         if self._is_evaluated(level):
@@ -108,30 +163,30 @@ class _Scanner:
     def _starts(self, text: str) -> bool:
         return self._text.startswith(text, self._at)
 
-    def _open(self, length: int, closer: str, *, evaluated: bool = False) -> None:
-        evaluated = evaluated or self._is_evaluated(self._levels[-1])
+    def _advance(self, length: int, quoting: Quoting = Quoting.NONE) -> str:
+        """Move past some text and return it. Each mark in it gets this quoting."""
+        text = self._text[self._at : self._at + length]
+        self.quotings += [quoting] * text.count(MARK)
         self._at += length
-        self._levels.append(_Level(closer, self._at, self._at, evaluated=evaluated))
+        return text
 
-    def _pass(self, end: int, quoting: Quoting) -> None:
-        self._found += [quoting] * self._text.count(MARK, self._at, end)
-        self._at = end
+    def _advance_over(self, pattern: re.Pattern[str], quoting: Quoting) -> str:
+        match = pattern.match(self._text, self._at)
+        assert match  # Both patterns match any text.
+        return self._advance(len(match[0]), quoting)
 
-    def _pass_match(self, pattern: str, quoting: Quoting) -> None:
-        match = re.compile(pattern, re.DOTALL).match(self._text, self._at)
-        self._pass(match.end() if match else len(self._text), quoting)
+    def _add_text(self, text: str) -> None:
+        """Add text to the words. Outside quotes, a blank ends a word and an operator a command."""
+        level = self._levels[-1]
+        for char in text:
+            if level.in_quotes or level.inside_word or char not in " \t\n;&|()":
+                self._word.append(char)
+                continue
+            self._end_word()
+            if char not in " \t":
+                self.commands.append([])
 
-
-def simple_commands(command: str) -> Iterator[list[str]]:
-    """The words of each, without quotes and comments. It stops at what it can't read."""
-    text = re.sub(r"(?m)(^|\s)#.*", "", command).replace("\\\n", " ").replace("\n", " ; ")
-    lexer = shlex.shlex(text, posix=True, punctuation_chars=";&|()")
-    lexer.whitespace_split, lexer.commenters = True, ""
-    try:
-        for is_operator, words in itertools.groupby(
-            lexer, lambda w: bool(w) and not w.strip(";&|()")
-        ):
-            if not is_operator:
-                yield list(words)
-    except ValueError:
-        return
+    def _end_word(self) -> None:
+        if self._word:
+            self.commands[-1].append("".join(self._word))
+            self._word = []

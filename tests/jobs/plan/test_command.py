@@ -1,4 +1,4 @@
-"""Field report 14, against a real shell: values arrive as text, and optional pieces vanish."""
+"""In a real shell, an input's value arrives as text, and an unset optional piece vanishes."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jobs.plan._command.shell import simple_commands
 from jobs.spec import expressions
 
 SHOW = r"printf '%s\0'"
@@ -109,3 +110,43 @@ def test_an_optional_piece_needs_all_its_inputs(project, overrides, command):
     job = project.plan(*overrides).job
     assert job.command == command
     assert None not in job.inputs.values()
+
+
+@pytest.mark.parametrize(
+    ("command", "commands"),
+    [
+        ("a 1; b|c && (d 2)\ne", [["a", "1"], ["b"], ["c"], ["d", "2"], ["e"]]),
+        ("a \\\n  --b # it's c\nd#e", [["a", "--b"], ["d#e"]]),
+        ("a ';' \"b # c\" d", [["a", ";", "b # c", "d"]]),
+        ('a "$(b c; d)" e', [["a", "$(b c; d)", "e"]]),
+        ("sh <<'E'\nit's\nb \\\n 1\nE\nc", [["sh", "<<E"], ["b", "1"], ["E"], ["c"]]),
+        ("a; b 'open", [["a"]]),
+        ('a; b "open', [["a"]]),
+    ],
+)
+def test_a_command_is_split_into_simple_commands(command, commands):
+    assert list(simple_commands(command)) == commands
+
+
+WORD_PIECES = [
+    "a",
+    " ",
+    "\t",
+    "''",
+    '""',
+    "'b; #\\'",
+    '"c & \'"',
+    r'"\"\d\$"',
+    r"\ ",
+    r"\;",
+    "\\\n",
+]
+
+
+@settings(max_examples=50, derandomize=True)
+@given(st.lists(st.sampled_from(WORD_PIECES), max_size=8).map("".join))
+def test_a_commands_words_are_those_that_the_shell_passes(text):
+    command = f"{SHOW} first {text}"
+    passed = subprocess.check_output(["/bin/sh", "-c", command], text=True).split("\0")[:-1]
+    (words,) = simple_commands(command)
+    assert words[2:] == passed
