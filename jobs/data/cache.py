@@ -8,13 +8,11 @@ from filelock import FileLock
 from infra.config.data import is_url
 from jobs import settings
 from jobs.data.assets import AssetVersion
-from jobs.data.packing import pack_images, unpack
+from jobs.data.packing import is_archive, is_packed, pack_images, unpack
 from jobs.findings import refusal
 from jobs.plan._files.snapshots import file_digest, tree_version, version_of
 from jobs.plan._files.tree import data_files
 from jobs.progress import Progress
-from training.data.archives import is_archive
-from training.data.images import SHARD_INDEX
 
 
 def local_source(asset: AssetVersion) -> Path | None:
@@ -63,12 +61,13 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
             if source.is_dir():
                 raise refusal(str(asset), f"{source} is a folder. Declare `format: folder`.")
             return source
-        if asset.format == "images" and not (source / SHARD_INDEX).is_file():
+        if asset.format == "images" and not is_packed(source):
             pack_images(source, ready, url, progress)
         elif source.is_dir():
             return source
         else:
-            shutil.rmtree(partial := folder / "partial", ignore_errors=True)
+            partial = folder / "partial"
+            shutil.rmtree(partial, ignore_errors=True)
             if is_archive(name):
                 unpack(source, partial, url)
             else:
@@ -81,7 +80,5 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
 
 def _file_name(asset: AssetVersion, from_url: str) -> str:
     name = asset.declared.path.rpartition("/")[2] or from_url
-    return (
-        "".join(char if char.isalnum() or char in "._-" else "_" for char in name).strip(".")
-        or "data"
-    )
+    safe = "".join(char if char.isalnum() or char in "._-" else "_" for char in name)
+    return safe.strip(".") or "data"

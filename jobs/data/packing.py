@@ -5,11 +5,27 @@ from pathlib import Path
 
 from jobs.findings import refusal
 from jobs.progress import Progress
-from training.data import archives
-from training.errors import TrainingError
+
+
+def is_packed(folder: Path) -> bool:
+    """Return whether a folder already holds shards."""
+    from training.data.images import SHARD_INDEX
+
+    return (folder / SHARD_INDEX).is_file()
+
+
+def is_archive(name: str) -> bool:
+    """Return whether a file's name is that of an archive which `unpack` reads."""
+    from training.data import archives
+
+    return archives.is_archive(name)
 
 
 def unpack(archive: Path, target: Path, where: str) -> None:
+    """Unpack an archive into `target`. A refusal calls the archive `where`."""
+    from training.data import archives
+    from training.errors import TrainingError
+
     try:
         archives.unpack(archive, target)
     except TrainingError as error:
@@ -18,16 +34,17 @@ def unpack(archive: Path, target: Path, where: str) -> None:
 
 def pack_images(source: Path, target: Path, where: str, progress: Progress) -> int:
     """From a folder or an archive of one. `target` appears only when whole. Returns the count."""
-    # Imported here, as pyarrow takes a while.
     from training.data.folders import read_folders
     from training.data.shards import write_shards
+    from training.errors import TrainingError
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".packing-", dir=target.parent) as scratch:
         folder = source
         if source.is_file():
+            folder = Path(scratch, "unpacked")
             with progress.waiting(f"Unpacking {where}"):
-                unpack(source, folder := Path(scratch, "unpacked"), where)
+                unpack(source, folder, where)
         try:
             splits = read_folders(folder)
         except TrainingError as error:

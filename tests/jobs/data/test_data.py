@@ -2,6 +2,8 @@ import hashlib
 import io
 import random
 import shutil
+import subprocess
+import sys
 import tarfile
 import zipfile
 
@@ -140,3 +142,8 @@ def test_the_local_stack_fetches_the_dev_stacks_assets_once(local, web):
         == run["versions"]
     )
     assert web.starts == [0, 0, 0]
+
+
+def test_training_is_not_loaded_until_data_is_packed():
+    code = "import sys, jobs.data.cache; print('training' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
