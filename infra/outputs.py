@@ -4,6 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from infra._problems import translate
+from infra._wording import dotted
 from infra.catalogue import Hardware
 from infra.config import AssetConfig, ClusterConfig
 
@@ -88,7 +90,7 @@ class StackOutputs(_Output):
         try:
             return cls.model_validate(data)
         except ValidationError as invalid:
-            keys = ", ".join(".".join(map(str, error["loc"])) for error in invalid.errors())
+            keys = ", ".join(dict.fromkeys(dotted(each.path) for each in translate(invalid, cls)))
             raise OutputsError(
                 f"The outputs lack a valid {keys}. Run `pulumi up` to its end, and read them again."
             ) from None

@@ -1,9 +1,11 @@
 """What we have to say about a request: where, what is wrong, and what to do."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+
+from infra._wording import nearest as nearest
+from infra._wording import suggest as suggest
 
 
 class Level(StrEnum):
@@ -73,20 +75,3 @@ class Findings:
 def refusal(where: str, message: str) -> RefusedError:
     """For the one finding after which nothing more can be checked."""
     return RefusedError([Finding(Level.ERROR, where, message)])
-
-
-def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is most likely a slip for."""
-    by_plain = {_plain(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7)
-    longer = [plain for plain in by_plain if len(word) > 3 and plain.startswith(_plain(word))]
-    return by_plain[(matches or longer)[0]] if matches or len(longer) == 1 else None
-
-
-def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
-    match = nearest(word, choices)
-    return f"Did you mean '{match}'?" if match else otherwise
-
-
-def _plain(word: str) -> str:
-    return word.lower().replace("_", "").replace("-", "")

@@ -21,7 +21,7 @@ from azure.ai.ml._schema.pipeline.pipeline_component import PipelineComponentSch
 from azure.ai.ml._schema.pipeline.pipeline_job import PipelineJobSchema
 from marshmallow import Schema, fields
 
-from jobs.spec.known_keys import TABLE_FILE, Shape
+from jobs.spec.known_keys import AZURE_ONLY_SHAPE, TABLE_FILE, Shape
 
 _SCHEMAS: dict[str, list[Any]] = {
     "command": [CommandJobSchema],
@@ -63,7 +63,7 @@ def table() -> dict[str, Shape]:
     shapes["pipeline_step"]["keys"] |= {
         key: job[key] for key in ("compute", "display_name", "tags")
     }
-    shapes["passed"] = {"keys": job | {"rest": _ANY, "parents": _ANY, "resources": _ANY}}
+    shapes[AZURE_ONLY_SHAPE] = {"keys": job | {"rest": _ANY, "parents": _ANY, "resources": _ANY}}
     return shapes
 
 
@@ -106,7 +106,7 @@ def _merge(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return first | second | both
 
 
-def _one_line_a_key(shapes: dict[str, Shape]) -> str:
+def _as_json(shapes: dict[str, Shape]) -> str:
     def lines(keys: dict[str, Shape]) -> str:
         pairs = (f'  "{key}": {json.dumps(keys[key], sort_keys=True)}' for key in sorted(keys))
         return ",\n".join(pairs)
@@ -118,4 +118,4 @@ def _one_line_a_key(shapes: dict[str, Shape]) -> str:
 
 
 if __name__ == "__main__":
-    TABLE_FILE.write_text(_one_line_a_key(table()))
+    TABLE_FILE.write_text(_as_json(table()))

@@ -1,11 +1,11 @@
 """What the sections of the configuration share."""
 
-import difflib
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from infra._wording import did_you_mean, normalise
 
 
 class Section(BaseModel):
@@ -22,23 +22,17 @@ class Section(BaseModel):
         return data
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    by_plain = {_plain(choice): choice for choice in choices}
-    if matches := difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7):
-        return f"Did you mean '{by_plain[matches[0]]}'?"
-    return f"Use one of: {', '.join(by_plain.values())}."
-
-
 def one_of(*choices: str, **synonyms: str) -> BeforeValidator:
     """A word in any letter case, with or without its underscores."""
-    known = {_plain(word): word for word in choices} | {_plain(k): v for k, v in synonyms.items()}
+    known = {normalise(word): word for word in choices}
+    known |= {normalise(synonym): word for synonym, word in synonyms.items()}
 
     def choose(value: Any) -> str:
-        if _plain(str(value)) not in known:
+        if normalise(str(value)) not in known:
             raise ValueError(
                 f"{str(value)[:60]!r} isn't known. {did_you_mean(str(value), choices)}"
             )
-        return known[_plain(str(value))]
+        return known[normalise(str(value))]
 
     return BeforeValidator(choose)
 
@@ -50,10 +44,6 @@ def matching(pattern: str, rule: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
-
-
-def _plain(word: str) -> str:
-    return re.sub(r"[\s_-]", "", word.lower())
 
 
 def _as_text(value: Any) -> Any:

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
+from infra._wording import did_you_mean
 from infra.config.clusters import ClusterConfig, Size, refuse_retired
 from infra.config.data import AssetConfig
-from infra.config.fields import Section, Text, Whole, did_you_mean, matching, one_of
+from infra.config.fields import Section, Text, Whole, matching, one_of
 
 PrincipalType = Annotated[
     Literal["User", "Group", "ServicePrincipal"],

@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan, Plan
+from jobs.spec._fields import Resources
 from jobs.spec._layout import MACHINES, PROCESSES
-from jobs.spec.job import CommandJob, Resources
+from jobs.spec.job import CommandJob
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 

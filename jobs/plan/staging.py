@@ -13,7 +13,7 @@ from jobs.plan._files.snapshots import data_version, stage, version_of
 from jobs.plan._files.tree import Tree
 from jobs.plan.plan import AnyPlan, PipelinePlan, Plan, Versions
 from jobs.plan.planner import AnyDraft, Draft
-from jobs.spec.job import MAX_TAGS, BaseJob, CommandJob, Environment, is_remote
+from jobs.spec.job import MAX_TAGS, BaseJob, Environment, is_remote
 from jobs.spec.pipeline import sources_of
 
 VERSIONS_VARIABLE = "AMLSTACK_VERSIONS"
@@ -115,9 +115,7 @@ def _with_git_tags(plan: P, drafts: list[Draft], home: Path) -> P:
 
 def _with_own_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan:
     job = plan.job
-    if not isinstance(job, CommandJob) or not any(
-        "name" in o.to_data() for o in job.outputs.values()
-    ):
+    if not job.command_writes_named_output:
         return plan
     ancestors: dict[str, Versions] = {}
     waiting: list[BaseJob] = [job]

@@ -1,6 +1,6 @@
 """What only Azure can run: Spark, parallel and AutoML jobs, and registered components.
 
-Their code, environment and data are lifted to where a command job has them, so that they are
+Their code, environment and data are result to where a command job has them, so that they are
 versioned and uploaded like any other. The rest goes to Azure as it was written.
 """
 
@@ -43,24 +43,26 @@ class AzureOnlyJob(BaseJob):
         return f"{'an' if self.kind[0] in 'ai' else 'a'} {self.kind} job"
 
     def to_job_file(self) -> Data:
-        return self.put_back(self._file_keys())
+        return self.with_own_keys(self._file_keys())
 
     def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:
         data = self._file_keys()
         if "inputs" in data:
             data["inputs"] = bind(data["inputs"])
-        return self.put_back(data)
+        return self.with_own_keys(data)
 
     def with_component(self, reference: str) -> "AzureOnlyJob":
         key = "component" if "component" in self.rest else "trial"
         return self.replace(rest=self.rest | {key: reference})
 
-    def put_back(self, data: dict[str, Any]) -> dict[str, Any]:
+    def with_own_keys(self, data: dict[str, Any]) -> dict[str, Any]:
         """From the keys of a command job to the job as Azure wants it."""
         whole = copy.deepcopy(self.rest) | {key: data[key] for key in _SHARED_KEYS if key in data}
-        for key in self.parents.keys() & data.keys():
+        for key, path in self.parents.items():
+            if key not in data:
+                continue
             parent = whole
-            for name in self.parents[key]:
+            for name in path:
                 parent = parent[name]
             parent[key] = data[key]
         if whole.get("type") == "automl":
@@ -68,19 +70,19 @@ class AzureOnlyJob(BaseJob):
         return whole
 
 
-def lift_automl_data(document: Document) -> None:
+def move_automl_data_to_inputs(document: Document) -> None:
     for key in AUTOML_DATA:
         if key in document.data:
             document.graft(("inputs", key), document, (key,))
             del document.data[key]
 
 
-def lift(document: Document) -> Document:
+def to_azure_only_document(document: Document) -> Document:
     """A document for a AzureOnlyJob."""
-    rest, lifted = document.below(), Document({}, {(): document.place()})
+    rest, result = document.below(), Document({}, {(): document.place()})
 
     def move(key: str, parent: KeyPath = ()) -> None:
-        lifted.graft((key,), rest, (*parent, key))
+        result.graft((key,), rest, (*parent, key))
         del rest.get(*parent)[key]
 
     for key in _SHARED_KEYS:
@@ -89,6 +91,6 @@ def lift(document: Document) -> Document:
     for key in ("code", "environment"):
         for parent in [parent for parent in _PARENTS if rest.get(*parent, key)][:1]:
             move(key, parent)
-            lifted.put(("parents", key), list(parent), document.place())
-    lifted.graft(("rest",), rest)
-    return lifted
+            result.put(("parents", key), list(parent), document.place())
+    result.graft(("rest",), rest)
+    return result

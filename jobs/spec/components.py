@@ -7,12 +7,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from jobs.findings import Findings, suggest
 from jobs.spec.document import NULLS, Document, Unquoted
-from jobs.spec.job import UNBOUND
+from jobs.spec.job import UNBOUND, is_remote
+from jobs.spec.known_keys import conform
 from jobs.spec.paths import locate
 from jobs.spec.yaml_reader import read_document
 
 _LITERAL_TYPES = ("string", "integer", "number", "boolean")
-_TAKEN_KEYS = ("command", "code", "environment", "environment_variables", "queue_settings")
+_INHERITED_KEYS = ("command", "code", "environment", "environment_variables", "queue_settings")
 _MERGED_KEYS = ("resources", "distribution")
 _FLAG = TypeAdapter(bool)
 _EXAMPLES = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
@@ -42,6 +43,20 @@ class ComponentFiles:
             self._read[file] = read_document(file, self._findings, str(label))
         return self._read[file].below()
 
+    def join(self, node: Document, written: Document, key: str, shape: str) -> Document | None:
+        """Read a step's component, check its keys, and connect the step's inputs and outputs."""
+        component = self.component_of(node, key)
+        if component:
+            del node.data[key]
+            conform(component, self._findings, shape)
+            connect_ports(node, written, component, self._findings)
+        return component
+
+
+def is_registered(component: object) -> bool:
+    """Return whether a step's `component` names one in Azure, rather than a local file."""
+    return isinstance(component, str) and is_remote(component)
+
 
 def read_flag(document: Document, key: str, findings: Findings, *, default: bool) -> bool:
     if (given := document.get(key)) is None:
@@ -53,9 +68,9 @@ def read_flag(document: Document, key: str, findings: Findings, *, default: bool
         return default
 
 
-def take_keys(node: Document, component: Document) -> None:
+def inherit_keys(node: Document, component: Document) -> None:
     """Give the step what it leaves to its component."""
-    for key in (*_TAKEN_KEYS, "additional_includes"):
+    for key in (*_INHERITED_KEYS, "additional_includes"):
         if node.get(key) is None and component.get(key) is not None:
             node.graft((key,), component, (key,))
     for key in _MERGED_KEYS:
@@ -95,7 +110,7 @@ def connect_ports(
     for name in component.names("outputs"):
         if node.get("outputs", name) is None:
             node.put(("outputs", name), {}, component.place("outputs", name))
-        _take_settings(node, ("outputs", name), component.below("outputs", name))
+        _inherit_settings(node, ("outputs", name), component.below("outputs", name))
 
 
 def _connect_swept(node: Document, name: str, port: Document, findings: Findings) -> None:
@@ -134,10 +149,10 @@ def _connect_input(node: Document, name: str, port: Document, findings: Findings
         return
     if isinstance(value, str):  # a path, as a port's default or after --set
         node.put((*at, "path"), value, node.place(*at))
-    _take_settings(node, at, port)
+    _inherit_settings(node, at, port)
 
 
-def _take_settings(node: Document, at: tuple[str, str], port: Document) -> None:
+def _inherit_settings(node: Document, at: tuple[str, str], port: Document) -> None:
     for key in ("type", "mode"):
         # The legacy type `path` is a file or a folder.
         is_given = port.get(key) not in (None, "path", *_LITERAL_TYPES)

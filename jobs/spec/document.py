@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-KeyPath = tuple[str | int, ...]
+from infra._wording import KeyPath as KeyPath
+from infra._wording import dotted as dotted
+
 NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -124,8 +126,3 @@ class Document:
                 inner = self._places_below((*path, key))
                 places |= {(key, *below): place for below, place in inner.items()}
         return places
-
-
-def dotted(path: KeyPath) -> str:
-    """A key as `--set` spells it."""
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)[1:]

@@ -8,38 +8,38 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    model_validator,
+from pydantic import BeforeValidator, Field
+
+from jobs.spec._fields import Build as Build
+from jobs.spec._fields import (
+    Command,
+    Distribution,
+    EnvironmentOrName,
+    Input,
+    Key,
+    Limits,
+    Name,
+    Output,
+    PathText,
+    Resources,
+    Tags,
+    VariableName,
 )
-
-from jobs.findings import suggest
+from jobs.spec._fields import DataInput as DataInput
+from jobs.spec._fields import Environment as Environment
+from jobs.spec._fields import Model as Model
 from jobs.spec._layout import MACHINES, PROCESSES, Layout
-from jobs.spec.document import KeyPath
-from jobs.spec.known_keys import is_job_key
 
 Data = dict[str, Any]  # the keys and values of a job file
 
-# Azure's limits on a run.
-MAX_TAGS = 50
+MAX_TAGS = 50  # Azure's limit for one run
 BINDING_START = "${{parent."
 UNBOUND = "${{parent.unbound}}"  # stands for a refused binding, so that it is reported once
 COMPONENT_KEYS = ("command", "code", "environment")
 _SCHEMA_URL = "https://azuremlschemas.azureedge.net/latest/{}Job.schema.json"
 _REMOTE = re.compile(r"(azureml|runs|models):|[a-z][a-z0-9+]+://|git\+", re.IGNORECASE)
-_DISTRIBUTION_KEYS = {
-    "pytorch": {"process_count_per_instance"},
-    "mpi": {"process_count_per_instance"},
-    "tensorflow": {"worker_count", "parameter_server_count"},
-}
 
 
 def is_remote(path: str) -> bool:
@@ -50,182 +50,6 @@ def is_remote(path: str) -> bool:
 
 def experiment_named_after(folder: Path) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", folder.name).strip("-_")[:100] or "project"
-
-
-def _matching(pattern: str, rule: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"Use {rule}.")
-        return text
-
-    return AfterValidator(check)
-
-
-def _for_text(change: Callable[[str], Any]) -> BeforeValidator:
-    return BeforeValidator(lambda value: change(value) if isinstance(value, str) else value)
-
-
-def _whole_number(value: Any) -> Any:
-    # pydantic would take `true` for 1, and YAML 1.1 reads `010` as 8.
-    if isinstance(value, bool):
-        raise ValueError("Give a whole number.")
-    return value
-
-
-AnyCase = _for_text(lambda text: text.strip().lower())
-Count = Annotated[int, BeforeValidator(_whole_number), Field(ge=1, lt=2**31)]
-Key = Annotated[
-    str, _matching(r"[a-zA-Z_][a-zA-Z0-9_]*", "letters, digits and _, and no digit first")
-]
-VariableName = Annotated[str, _matching(r"[^=\s]+", "a name without spaces or =")]
-Name = Annotated[
-    str,
-    _matching(
-        r"[a-zA-Z0-9][\-_a-zA-Z0-9]{0,254}", "letters, digits, - and _, and neither sign first"
-    ),
-]
-PathText = Annotated[str, Field(min_length=1)]
-Tags = dict[Annotated[str, Field(max_length=100)], Annotated[str, Field(max_length=1000)] | None]
-AssetType = Annotated[
-    Literal["uri_folder", "uri_file", "mltable", "custom_model", "mlflow_model", "triton_model"],
-    AnyCase,
-]
-
-
-class Model(BaseModel):
-    """A frozen part of a job. Those of Azure's keys that aren't fields are kept as extras."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-    PATH: ClassVar[KeyPath | None] = None  # where it stands in a job file, if it takes extras
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_blank_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, as when its lines are commented out, isn't there."""
-        if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None}
-        return data
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with these keys changed. A key that it can't have is a TypeError."""
-        own = [*type(self).model_fields, *(self.model_extra or {})]
-        for key in changes:
-            if key not in own and (self.PATH is None or not is_job_key((*self.PATH, key))):
-                remedy = suggest(key, own, f"It has: {', '.join(own)}.")
-                raise TypeError(f"{type(self).__name__} has no key '{key}'. {remedy}")
-        return self.model_copy(update=changes)
-
-    def to_data(self) -> dict[str, Any]:
-        return self.model_dump(exclude_defaults=True)
-
-
-class DataInput(Model):
-    PATH = ("inputs", "NAME")
-
-    type: AssetType | None = None
-    path: PathText
-    mode: (
-        Annotated[Literal["ro_mount", "download", "direct", "eval_mount", "eval_download"], AnyCase]
-        | None
-    ) = None
-
-
-class Output(Model):
-    PATH = ("outputs", "NAME")
-
-    type: AssetType | None = None
-    mode: Annotated[Literal["rw_mount", "mount", "upload", "direct"], AnyCase] | None = None
-    path: str | None = None
-
-    @property
-    def is_mounted(self) -> bool:
-        """Only then does what is written there outlive an eviction."""
-        return self.mode in (None, "rw_mount", "mount")
-
-
-class Build(Model):
-    path: PathText
-    dockerfile_path: PathText = "Dockerfile"
-
-
-class Environment(Model):
-    PATH = ("environment",)
-
-    image: str | None = None
-    build: Build | None = None
-    conda_file: Any = None  # a path, or the file's own keys
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if self.build and (self.image or self.conda_file):
-            raise ValueError("`build` goes with neither `image` nor `conda_file`. Keep one.")
-        if not self.build and not self.image:
-            raise ValueError("Give it an `image` or a `build`.")
-        return self
-
-
-class Distribution(Model):
-    PATH = ("distribution",)
-
-    type: Annotated[Literal["pytorch", "mpi", "tensorflow", "ray"], AnyCase]
-    process_count_per_instance: Count | None = None
-    worker_count: Count | None = None
-
-    @model_validator(mode="after")
-    def _has_its_own_keys(self) -> Self:
-        given = self.model_fields_set - {"type"}
-        if self.type == "ray":
-            foreign = given & set().union(*_DISTRIBUTION_KEYS.values())
-        else:
-            foreign = given - _DISTRIBUTION_KEYS[self.type]
-        if foreign:
-            raise ValueError(f"{self.type} takes no {', '.join(sorted(foreign))}. Remove it.")
-        return self
-
-    @property
-    def parameter_servers(self) -> int | None:
-        """TensorFlow's `parameter_server_count`, or None if that isn't a whole number."""
-        try:
-            return int(str((self.model_extra or {}).get("parameter_server_count", 0)))
-        except ValueError:
-            return None
-
-
-class Resources(Model):
-    PATH = ("resources",)
-
-    instance_count: Count = 1
-    shm_size: (
-        Annotated[str, _matching(r"[1-9]\d*[bkmgBKMG]", "digits and b, k, m or g, as in 8g")] | None
-    ) = None
-
-
-class Limits(Model):
-    timeout: Count | None = None  # seconds
-
-
-def _form(value: Any) -> str:
-    return "<mapping>" if isinstance(value, dict | Model) else "<text>"
-
-
-def _unwrap_literal(value: Any) -> Any:
-    return value["value"] if isinstance(value, dict) and value.keys() == {"value"} else value
-
-
-Input = Annotated[
-    Annotated[DataInput, Tag("<mapping>")] | Annotated[str | None, Tag("<text>")],
-    Discriminator(_form),
-    BeforeValidator(_unwrap_literal),
-]
-EnvironmentOrName = Annotated[
-    Annotated[Environment, Tag("<mapping>")]
-    | Annotated[
-        str,
-        _matching(r"azureml:\S+", "azureml:NAME:VERSION, or put an image's name under `image:`"),
-        Tag("<text>"),
-    ],
-    Discriminator(_form),
-]
 
 
 class Labelled(Model):
@@ -291,7 +115,8 @@ class BaseJob(Labelled):
     @property
     def processes_per_node(self) -> int:
         """The distribution's `process_count_per_instance`, which is 1 by default."""
-        return (self.distribution and self.distribution.process_count_per_instance) or 1
+        count = self.distribution.process_count_per_instance if self.distribution else None
+        return count or 1
 
     @property
     def layout(self) -> Layout:
@@ -334,6 +159,15 @@ class BaseJob(Labelled):
         """The registered component that it runs, if any."""
         return None
 
+    def command_contains(self, text: str) -> bool:
+        """Return whether it has a command with this text in it."""
+        return False
+
+    @property
+    def command_writes_named_output(self) -> bool:
+        """Whether it has a command that writes an output which Azure registers under a name."""
+        return False
+
     def _file_keys(self) -> Data:
         """Return the keys that are the same in a job file and in a pipeline's step."""
         data = self.to_data()
@@ -345,7 +179,7 @@ class BaseJob(Labelled):
 class _WithCommand(Labelled):
     """A class of its own, so that `command` comes before `code` in files and in findings."""
 
-    command: Annotated[str, _matching(r"(?s).*\S.*", "a shell command")]
+    command: Command
 
 
 class CommandJob(BaseJob, _WithCommand):
@@ -356,6 +190,13 @@ class CommandJob(BaseJob, _WithCommand):
     @property
     def kind(self) -> str:
         return "command"
+
+    def command_contains(self, text: str) -> bool:
+        return text in self.command
+
+    @property
+    def command_writes_named_output(self) -> bool:
+        return any("name" in output.to_data() for output in self.outputs.values())
 
     def to_job_file(self) -> Data:
         return as_job_file(self.kind, self._file_keys())

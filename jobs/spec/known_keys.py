@@ -11,6 +11,7 @@ from jobs.findings import Findings, nearest
 from jobs.spec.document import NULLS, Document, KeyPath, Unquoted, dotted
 
 TABLE_FILE = Path(__file__).with_suffix(".json")
+AZURE_ONLY_SHAPE = "passed"  # the table's entry for the jobs that only Azure runs
 
 # The forms that a value may take: fixed `keys`, a mapping of `values`, a list of `items`, `text`,
 # a `typed` number or boolean, or `any`. A `read_only` key is one that only the service writes.
@@ -21,7 +22,7 @@ _FORMS |= {"text": "a single value", "typed": "a single value"}
 _COMPONENT_KEYS = ("optional", "default")
 _JOB_SHAPES = ("command", "sweep", "pipeline", "command_step", "sweep_step")
 # What stands in for a broken key, so that the checks which need a whole job can go on.
-STAND_INS: dict[str, Any] = {
+PLACEHOLDERS: dict[str, Any] = {
     "command": "true",
     "environment": {"image": "none"},
     "distribution": {"type": "pytorch"},
@@ -97,13 +98,13 @@ class _Conformer:
                 document.where(*path),
                 f"{dotted(path)} is {form}, but must be {' or '.join(allowed)}. {remedy}",
             )
-            return STAND_INS.get(dotted(path))
+            return PLACEHOLDERS.get(dotted(path))
         if isinstance(value, list):
             for index in range(len(value)):
                 value[index] = self.conform((*path, index), _child(shape, index) or {})
         elif isinstance(value, dict):
             for key in [key for key in value if _child(shape, key) is None]:
-                self._mend_unknown(path, key, shape)
+                self._refuse_unknown(path, key, shape)
             for key in list(value):
                 child = _child(shape, key) or {"any": True}
                 if child.keys() == {"read_only"}:  # as in the output of `az ml job show`
@@ -114,18 +115,18 @@ class _Conformer:
             return value if verbatim else str(value) if "text" in shape else as_typed(value)
         return value
 
-    def _mend_unknown(self, path: KeyPath, key: str, shape: Shape) -> None:
+    def _refuse_unknown(self, path: KeyPath, key: str, shape: Shape) -> None:
         """Report the key, then rename or drop it, so that one slip makes one finding."""
         document = self._document
         mapping, where = document.get(*path), document.where(*path, key)
-        homes = list(_homes(key, self._top)) if len(path) <= 1 else []
-        match = None if len(homes) == 1 else nearest(key, _writable(shape))
+        paths = list(_paths_to(key, self._top)) if len(path) <= 1 else []
+        match = None if len(paths) == 1 else nearest(key, _writable(shape))
         if not path and isinstance(inputs := document.get("inputs"), dict) and key in inputs:
             match, remedy = None, f"Did you mean 'inputs.{key}'?"
         elif match:
             remedy = f"Did you mean '{match}'?"
-        elif len(homes) == 1:
-            parent = f"under {dotted(homes[0][:-1])}" if homes[0][:-1] else "at the top level"
+        elif len(paths) == 1:
+            parent = f"under {dotted(paths[0][:-1])}" if paths[0][:-1] else "at the top level"
             remedy = f"It belongs {parent}."
         elif key == "is_deterministic":
             remedy = "Only a component has it. Put the command under `component:`, with this key."
@@ -165,8 +166,8 @@ def _writable(shape: Shape) -> list[str]:
     ]
 
 
-def _homes(key: str, shape: Shape, path: KeyPath = ()) -> Iterator[KeyPath]:
+def _paths_to(key: str, shape: Shape, path: KeyPath = ()) -> Iterator[KeyPath]:
     if key in _writable(shape):
         yield (*path, key)
     for name, child in shape.get("keys", {}).items():
-        yield from _homes(key, child, (*path, name))
+        yield from _paths_to(key, child, (*path, name))

@@ -7,27 +7,17 @@ from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER, builtin_names
-from jobs.spec._azure_only import AzureOnlyJob, lift
 from jobs.spec._containers import JobWithSteps, OneJob
-from jobs.spec.checks import check_job
-from jobs.spec.components import ComponentFiles, take_keys
+from jobs.spec._loaders import include_environment, loader_for_file
 from jobs.spec.document import Document, Unquoted
-from jobs.spec.job import BaseJob, CommandJob, is_remote
-from jobs.spec.known_keys import STAND_INS, conform
+from jobs.spec.known_keys import conform
 from jobs.spec.overrides import apply_overrides
-from jobs.spec.paths import locate, resolve_paths
 from jobs.spec.pipeline import Pipeline
-from jobs.spec.steps import Flattener, StepDocument, is_registered, take_type
-from jobs.spec.sweep import SweepJob
-from jobs.spec.sweep_checks import check_sweep, sweep_as_inputs
+from jobs.spec.steps import Flattener, StepDocument, has_steps, take_type
 from jobs.spec.validation import validate
 from jobs.spec.yaml_reader import read_document
 
-_MODELS: dict[str, type[BaseJob]] = {
-    "command": CommandJob,
-    "sweep": SweepJob,
-    "passed": AzureOnlyJob,
-}
+_IMPLIED_TYPES = {"jobs": "pipeline", "search_space": "sweep"}  # for a file with no `type`
 _NODES = ("resources", "instance_count")
 
 
@@ -79,22 +69,17 @@ def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline
 def load_document(
     document: Document, request: Request, findings: Findings, *, builtin: bool = False
 ) -> LoadedJob | LoadedPipeline:
-    _include_environment(document, findings)  # first, so that --set can change its keys
+    include_environment(document, findings)  # This comes first, so that --set can change its keys.
     apply_overrides(document, request.overrides, findings)
-    implied = {"jobs": "pipeline", "search_space": "sweep"}
-    kind = next((implied[key] for key in implied if key in document.data), "command")
-    kind = take_type(document, findings, kind)
-    if kind == "pipeline" and not is_registered(document.get("component")):
+    implied = (kind for key, kind in _IMPLIED_TYPES.items() if key in document.data)
+    take_type(document, findings, next(implied, "command"))
+    if has_steps(document):
         return _load_pipeline(document, request, findings, builtin)
-    if kind in ("command", "sweep"):
-        conform(document, findings, kind)
-    else:
-        kind = "passed"
-    if kind == "sweep" and (trial := ComponentFiles(findings).component_of(document, "trial")):
-        take_keys(document, trial)
+    loader = loader_for_file(document)
+    loader.prepare_file(document, findings)
     _set_compute(document, ("compute",), request)
     _set_nodes(document, request, findings)
-    return _load_one(document, kind, findings, builtin)
+    return LoadedJob(*loader.load(document, findings), builtin)
 
 
 def _find(name: str) -> Path:
@@ -114,26 +99,6 @@ def _find(name: str) -> Path:
     builtins = f"The built-in jobs are {', '.join(builtin_names())}."
     remedy = suggest(name, [*builtin_names(), *neighbours], builtins)
     raise refusal(name, f"There is no such file or built-in job. {remedy}")
-
-
-def _load_one(document: Document, kind: str, findings: Findings, builtin: bool) -> LoadedJob:
-    if kind == "passed":
-        document = lift(document)
-    for key in ("type", "trial", "component"):
-        document.data.pop(key, None)
-    if isinstance(compute := document.get("compute"), str) and not is_remote(compute):
-        document.data["compute"] = f"azureml:{compute}"
-    if kind == "sweep":
-        sweep_as_inputs(document, findings)
-    _include_environment(document, findings)
-    if kind == "passed":
-        conform(document, findings, "passed")
-    job = resolve_paths(validate(_MODELS[kind], document, findings), document, findings)
-    if isinstance(job, CommandJob):
-        check_job(job, document, findings)
-    if isinstance(job, SweepJob):
-        check_sweep(job, document, findings)
-    return LoadedJob(job, document, builtin)
 
 
 def _load_pipeline(
@@ -163,7 +128,8 @@ def _load_pipeline(
         steps={name: each.step for name, each in steps.items()},
     )
     loaded = {
-        name: _load_one(each.document, each.kind, findings, builtin) for name, each in steps.items()
+        name: LoadedJob(*each.loader.load(each.document, findings), builtin)
+        for name, each in steps.items()
     }
     return LoadedPipeline(pipeline, document, loaded)
 
@@ -208,16 +174,3 @@ def _set_nodes(document: Document, request: Request, findings: Findings) -> None
     if document.place(*_NODES).overridden and str(document.get(*_NODES)) != str(request.nodes):
         findings.refuse("--nodes", f"{document.where(*_NODES)} gives another count. Keep one.")
     document.override(_NODES, Unquoted(request.nodes), "--nodes")
-
-
-def _include_environment(document: Document, findings: Findings) -> None:
-    """Put the keys of `environment: file:env.yml` in its place."""
-    reference = document.get("environment")
-    if not (isinstance(reference, str) and reference.startswith("file:")):
-        return
-    if file := locate(document, ("environment",), reference, findings):
-        included = read_document(file, findings)
-        conform(included, findings, "environment")
-        document.graft(("environment",), included)
-    else:
-        document.data["environment"] = STAND_INS["environment"]

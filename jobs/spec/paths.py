@@ -2,10 +2,13 @@
 
 import os
 from pathlib import Path
+from typing import TypeVar
 
 from jobs.findings import Findings, suggest
 from jobs.spec.document import Document, KeyPath, dotted
 from jobs.spec.job import BaseJob, Environment, is_remote
+
+J = TypeVar("J", bound=BaseJob)
 
 
 def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Path | None:
@@ -35,7 +38,7 @@ def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Pa
     return None
 
 
-def resolve_paths(job: BaseJob, document: Document, findings: Findings) -> BaseJob:
+def resolve_paths(job: J, document: Document, findings: Findings) -> J:
     """The job with each local path made absolute, and of the kind that its key wants."""
 
     def resolve(at: KeyPath, text: str, wanted: str | None, remedy: str = "") -> str:

@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple, Self
 
-from jobs.spec.job import BaseJob, Key, Labelled, Model
+from jobs.spec._fields import Key, Model
+from jobs.spec.job import BaseJob, Labelled
 
 NESTING = "__"  # a nested pipeline's steps become OUTER__INNER
 _UPSTREAM = re.compile(r"\$\{\{parent\.jobs\.(\w+)\.outputs\.(\w+)\}\}")

@@ -3,21 +3,25 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import IMAGE_FOLDER
 from jobs.spec.document import Document, Place
-from jobs.spec.job import BaseJob, CommandJob, experiment_named_after, is_remote
+from jobs.spec.expressions import Slot, pieces, slots
+from jobs.spec.job import BaseJob, experiment_named_after, is_remote
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
-from jobs.spec.script_arguments import ScriptArguments
 
 _LAUNCHER = "python -m amlstack_runtime.launch"
 _MARKS_OF_A_PROJECT = (".git", ".amlignore", "pyproject.toml", "requirements.txt", "setup.py")
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 _RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")
 _ASSET = re.compile(r"[\w-]{2,}(:[\w.-]+|@latest)")
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*", re.ASCII)
+# This matches argparse's --name=value, and Hydra's name=value and +name=value.
+_PAIR = re.compile(r"([-+]{0,2}[A-Za-z][\w.-]*=)(.+)", re.ASCII | re.DOTALL)
 
 
 def is_script(request: Request) -> bool:
@@ -32,7 +36,7 @@ def is_script(request: Request) -> bool:
 
 def launches_a_script(job: BaseJob) -> bool:
     """Also true of the job file that was printed for one."""
-    return isinstance(job, CommandJob) and _LAUNCHER in job.command
+    return job.command_contains(_LAUNCHER)
 
 
 class Script(NamedTuple):
@@ -125,7 +129,7 @@ def _declare(document: Document, request: Request) -> list[str]:
         if any(key in document.names(each) for each in ("inputs", "outputs")):
             raise refusal(flag, f"The name '{name}' is taken. Give each its own.")
         document.put((section, key), value, Place(f"{flag} {name}", Path.cwd(), True))
-        arguments.pass_on(section, key, flag=f"--{name}", given_by=flag)
+        arguments.add_flag(section, key, flag=f"--{name}", given_by=flag)
     for key in arguments.outputs:
         document.data.setdefault("outputs", {}).setdefault(key, {})
     words, literals = arguments.as_command(taken=[*document.names("inputs"), "num_processes"])
@@ -141,3 +145,59 @@ def _data(text: str) -> tuple[str, str]:
         raise refusal(f"--data {name}", f"There is no file or folder {path}. {remedy}")
     is_asset = _ASSET.fullmatch(path) and not is_remote(path) and not Path(path).exists()
     return name, f"azureml:{path}" if is_asset else path
+
+
+class ScriptArguments:
+    def __init__(self, words: Sequence[str]) -> None:
+        self._words = list(words)
+        try:
+            "".join(words).encode()
+        except UnicodeEncodeError:
+            raise refusal("--", "An argument isn't UTF-8. Check the terminal's encoding.") from None
+
+    @property
+    def _slots(self) -> list[Slot]:
+        return [slot for word in self._words for slot in slots(word)]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [slot.name for slot in self._slots if slot.section == "outputs"]
+
+    def add_flag(self, section: str, key: str, *, flag: str, given_by: str) -> None:
+        """After `flag`, unless the user has given it a place."""
+        if (slot := Slot(section, key)) in self._slots:
+            return
+        if any(word.partition("=")[0] == flag for word in self._words):
+            raise refusal(
+                given_by, f"It gives the script {flag}, and so do the arguments after --. Keep one."
+            )
+        # Last, since a script's subcommand must come before its flags.
+        self._words += [flag, str(slot)]
+
+    def as_command(self, taken: Iterable[str]) -> tuple[list[str], dict[str, str]]:
+        """The words, and the inputs that they use. None of those has a name that is `taken`."""
+        inputs: dict[str, str] = {}
+        used = set(taken)
+
+        def as_input(name: str, value: str) -> str:
+            key = stem = re.sub(r"\W+", "_", name).strip("_")[:60]
+            count = 1
+            while key in used:
+                key = f"{stem}_{(count := count + 1)}"
+            used.add(key)
+            inputs[key] = value
+            slot = Slot("inputs", key)
+            return str(slot) if shlex.quote(value) == value else f'"{slot}"'
+
+        def convert(before: str, word: str) -> str:
+            if slots(word):
+                return "".join(
+                    str(p) if isinstance(p, Slot) else shlex.quote(p) for p in pieces(word)
+                )
+            if not word or word == "--" or _FLAG.fullmatch(word):
+                return shlex.quote(word)
+            if pair := _PAIR.fullmatch(word):
+                return pair[1] + as_input(*pair.groups())
+            return as_input(before if _FLAG.fullmatch(before) else "argument", word)
+
+        return list(map(convert, ["", *self._words], self._words)), inputs

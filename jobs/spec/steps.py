@@ -6,11 +6,11 @@ import re
 from dataclasses import dataclass
 
 from jobs.findings import Findings, RefusedError, nearest, refusal, suggest
-from jobs.spec._azure_only import AZURE_ONLY_TYPES, lift_automl_data
+from jobs.spec._azure_only import AZURE_ONLY_TYPES, move_automl_data_to_inputs
+from jobs.spec._loaders import LOADERS, Loader, loader_for_step
 from jobs.spec.bindings import Scope
-from jobs.spec.components import ComponentFiles, connect_ports, read_flag, take_keys
+from jobs.spec.components import ComponentFiles, is_registered, read_flag
 from jobs.spec.document import Document
-from jobs.spec.job import is_remote
 from jobs.spec.known_keys import conform
 from jobs.spec.pipeline import NESTING, Source, Step
 
@@ -22,8 +22,12 @@ _STEP_NAME = re.compile(r"[a-z_][a-z0-9_]{0,99}")
 @dataclass
 class StepDocument:
     document: Document
-    kind: str  # command, sweep, or passed for what only Azure runs
+    kind: str  # that of its loader
     step: Step
+
+    @property
+    def loader(self) -> Loader:
+        return LOADERS[self.kind]
 
 
 def take_type(document: Document, findings: Findings, implied: str) -> str:
@@ -35,19 +39,20 @@ def take_type(document: Document, findings: Findings, implied: str) -> str:
         kind = implied
     document.data["type"] = kind
     if kind == "automl":
-        lift_automl_data(document)
+        move_automl_data_to_inputs(document)
     return kind
 
 
-def is_registered(component: object) -> bool:
-    return isinstance(component, str) and is_remote(component)
+def has_steps(document: Document) -> bool:
+    """Return whether this is a pipeline whose steps we can read, unlike a registered one."""
+    return document.get("type") == "pipeline" and not is_registered(document.get("component"))
 
 
 class Flattener:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._files = findings, ComponentFiles(findings)
         self._steps: dict[str, StepDocument] = {}
-        self._groups: dict[str, Scope] = {}  # the nested pipelines
+        self._nested: dict[str, Scope] = {}  # the nested pipelines, by their flat names
         self._nodes_seen = 0
 
     def flatten(self, pipeline: Document) -> tuple[dict[str, StepDocument], dict[str, Source]]:
@@ -58,7 +63,7 @@ class Flattener:
         needs = {name: self._connect(step.document) for name, step in self._steps.items()}
         outputs = {key: self._writer(source) for key, source in scope.writers.items()}
         for key, source in outputs.items():
-            if source.step in self._groups:
+            if source.step in self._nested:
                 self._findings.refuse(
                     pipeline.where("outputs", key),
                     f"No step inside {source.step} writes '{source.output}'. Bind one to it.",
@@ -69,11 +74,7 @@ class Flattener:
         self, node: Document, written: Document, key: str, table: str
     ) -> Document | None:
         """Read the node's component, and connect the two."""
-        if component := self._files.component_of(node, key):
-            del node.data[key]
-            conform(component, self._findings, table)
-            connect_ports(node, written, component, self._findings)
-        return component
+        return self._files.join(node, written, key, table)
 
     def _expand(self, scope: Scope, depth: int) -> None:
         pipeline = scope.document
@@ -91,65 +92,55 @@ class Flattener:
                     "and check that no component contains itself.",
                 )
             self._check_name(name, flat, node)
-            kind = take_type(node, self._findings, "command")
+            take_type(node, self._findings, "command")
             bound = scope.bind(name, node)
-            step = StepDocument(node, kind, Step(bound={} if depth else bound))
+            written = pipeline.below("jobs", name)
             try:
-                self._add(flat, step, pipeline.below("jobs", name), depth)
-            except RefusedError as refused:  # a component's file can't be read
+                if has_steps(node):
+                    self._add_pipeline(flat, node, written, depth)
+                else:
+                    # Only the outermost pipeline's inputs remain in the flat pipeline.
+                    self._add_step(flat, node, written, bound={} if depth else bound)
+            except RefusedError as refused:  # A component's file can't be read.
                 if self._nodes_seen > MAX_STEPS or depth:
                     raise
                 self._findings.extend(refused.findings)
 
-    def _add(self, name: str, given: StepDocument, written: Document, depth: int) -> None:
-        node, kind, step = given.document, given.kind, given.step
-        key = "trial" if kind == "sweep" else "component"
-        if kind in AZURE_ONLY_TYPES or is_registered(node.get(key)):
-            if key in node.data and not is_registered(node.get(key)):
-                if not (component := self._files.component_of(node, key)):
-                    return
-                node.graft((key,), component)
-            self._steps[name] = StepDocument(node, "passed", step)
-            return
-        conform(node, self._findings, f"{kind}_step")
-        if kind != "command" or node.get(key) is not None:
-            table = "pipeline_component" if kind == "pipeline" else "command_component"
-            if not (component := self.join_component(node, written, key, table)):
-                return
-            is_deterministic = read_flag(
-                component, "is_deterministic", self._findings, default=True
-            )
-            step = step.replace(is_deterministic=is_deterministic)
-            if kind == "pipeline":
-                self._nest(name, StepDocument(node, kind, step), component, depth)
-                return
-            take_keys(node, component)
-        for ignored in ("name", "experiment_name"):  # a step has its key, and the pipeline's
-            node.data.pop(ignored, None)
-        self._steps[name] = StepDocument(node, kind, step)
+    def _add_step(
+        self, name: str, node: Document, written: Document, bound: dict[str, str]
+    ) -> None:
+        loader = loader_for_step(node)
+        step = loader.prepare_step(node, written, self._files, self._findings)
+        if step:
+            self._steps[name] = StepDocument(node, loader.kind, step.replace(bound=bound))
 
-    def _nest(self, name: str, outer: StepDocument, component: Document, depth: int) -> None:
-        node = outer.document
+    def _add_pipeline(self, name: str, node: Document, written: Document, depth: int) -> None:
+        """Add a nested pipeline's steps, which inherit its compute and `is_deterministic`."""
+        conform(node, self._findings, "pipeline_step")
+        component = self.join_component(node, written, "component", "pipeline_component")
+        if not component:
+            return
+        is_deterministic = read_flag(component, "is_deterministic", self._findings, default=True)
         for section in ("inputs", "outputs"):
             component.graft((section,), node, (section,))
-        scope = self._groups[name] = Scope(component, name + NESTING, self._findings)
+        scope = self._nested[name] = Scope(component, name + NESTING, self._findings)
         before = set(self._steps)
         self._expand(scope, depth + 1)
         for inner in (step for key, step in self._steps.items() if key not in before):
-            if not outer.step.is_deterministic:
+            if not is_deterministic:
                 inner.step = inner.step.replace(is_deterministic=False)
             if node.get("compute") and not inner.document.get("compute"):
                 inner.document.graft(("compute",), node, ("compute",))
 
     def _check_name(self, name: str, flat: str, node: Document) -> None:
         if not _STEP_NAME.fullmatch(name):
-            mended = re.sub(r"\W+", "_", name.lower(), flags=re.ASCII)[:40]
+            fixed = re.sub(r"\W+", "_", name.lower(), flags=re.ASCII)[:40]
             self._findings.refuse(
                 node.where(),
                 f"A step's name has up to 100 lower-case letters, digits and _, and no digit "
-                f"first. Call it '{mended if _STEP_NAME.fullmatch(mended) else 'step_' + mended}'.",
+                f"first. Call it '{fixed if _STEP_NAME.fullmatch(fixed) else 'step_' + fixed}'.",
             )
-        elif flat in self._steps or flat in self._groups:
+        elif flat in self._steps or flat in self._nested:
             self._findings.refuse(node.where(), f"Two steps would be called {flat}. Rename one.")
 
     def _check_unused(self, scope: Scope) -> None:
@@ -172,8 +163,8 @@ class Flattener:
 
     def _writer(self, source: Source) -> Source:
         """The step behind a nested pipeline's output."""
-        while source.step in self._groups and source.output in self._groups[source.step].writers:
-            source = self._groups[source.step].writers[source.output]
+        while source.step in self._nested and source.output in self._nested[source.step].writers:
+            source = self._nested[source.step].writers[source.output]
         return source
 
     def _connect(self, node: Document) -> dict[str, str]:
@@ -184,7 +175,7 @@ class Flattener:
             if not (named := Source.parse(str(node.get(*at)))):
                 continue
             source, place = self._writer(named), node.place(*at)
-            if source.step not in self._steps and source.step not in self._groups:
+            if source.step not in self._steps and source.step not in self._nested:
                 continue  # its component is missing, which has been reported
             if (
                 outputs := self._outputs_of(source.step)
@@ -203,10 +194,10 @@ class Flattener:
 
     def _outputs_of(self, name: str) -> list[str] | None:
         """None where only Azure knows them."""
-        if name in self._groups:
-            return list(self._groups[name].writers)
+        if name in self._nested:
+            return list(self._nested[name].writers)
         step = self._steps[name]
-        return None if step.kind == "passed" else step.document.names("outputs")
+        return step.loader.outputs(step.document)
 
     def _in_order(self, needs: dict[str, dict[str, str]]) -> list[str]:
         try:

@@ -7,19 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from jobs.spec import expressions
+from jobs.spec._fields import AnyCase, Count, Key, Limits, Model
 from jobs.spec.document import Unquoted
-from jobs.spec.job import (
-    COMPONENT_KEYS,
-    AnyCase,
-    CommandJob,
-    Count,
-    Data,
-    Key,
-    Limits,
-    Model,
-    as_job_file,
-    take,
-)
+from jobs.spec.job import COMPONENT_KEYS, CommandJob, Data, as_job_file, take
 from jobs.spec.known_keys import as_typed
 
 MAX_TRIALS = 1000

@@ -5,12 +5,12 @@ import re
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
-from jobs.findings import Findings, suggest
+from infra._problems import Problem, quoted, translate
+from jobs.findings import Findings
 from jobs.spec.document import Document, KeyPath, dotted
-from jobs.spec.job import Model
-from jobs.spec.known_keys import STAND_INS
+from jobs.spec.job import Model, take
+from jobs.spec.known_keys import PLACEHOLDERS
 
 P = TypeVar("P", bound=Model)
 
@@ -28,30 +28,30 @@ _EXAMPLES = {
 
 
 def validate(model: type[P], document: Document, findings: Findings) -> P:
-    """The job. If any finding refuses it, it is good only for finding more."""
+    """Return the document as a `model`, and refuse each key that doesn't fit.
+
+    A refused key gets a placeholder, so the result is then good only for finding more mistakes.
+    """
     data = copy.deepcopy(document.data)
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
-        errors = invalid.errors(include_url=False)
-    for error in errors:
-        path = _path(error)
-        findings.refuse(document.where(*path), _message(error, path))
-        _patch(data, path)
+        problems = translate(invalid, model)
+    for problem in problems:
+        findings.refuse(document.where(*problem.path), _message(problem))
+        _replace_with_placeholder(data, problem.path)
     try:
         return model.model_validate(data)
-    except ValidationError:  # one mistake hid another
-        return model.model_validate(STAND_INS | {"rest": {}})
+    except ValidationError:
+        # One mistake hid another, so keep only the required keys that have no placeholder.
+        required = [key for key, field in model.model_fields.items() if field.is_required()]
+        return model.model_validate(take(data, required) | PLACEHOLDERS)
 
 
-def _path(error: ErrorDetails) -> KeyPath:
-    return tuple(key for key in error["loc"] if key not in ("<mapping>", "<text>", "[key]"))
-
-
-def _patch(data: dict[str, Any], path: KeyPath) -> None:
+def _replace_with_placeholder(data: dict[str, Any], path: KeyPath) -> None:
     section = str(path[0])
-    if section in STAND_INS:
-        data[section] = STAND_INS[section]
+    if section in PLACEHOLDERS:
+        data[section] = PLACEHOLDERS[section]
     elif len(path) == 1:
         data.pop(section, None)
     elif section in ("inputs", "outputs") and re.fullmatch(r"[a-zA-Z_]\w*", str(path[1]), re.ASCII):
@@ -60,44 +60,16 @@ def _patch(data: dict[str, Any], path: KeyPath) -> None:
         data[section].pop(path[1], None)
 
 
-def _message(error: ErrorDetails, path: KeyPath) -> str:
-    key, value, context = dotted(path), error["input"], error.get("ctx", {})
-    shown = f"'{value}'" if len(str(value)) <= 60 else f"'{str(value)[:57]}...'"
-    match error["type"]:
-        case "missing":
-            example = _EXAMPLES.get(str(path[-1])) or _EXAMPLES[str(path[0])]
-            return f"{key} is missing. Add it, as in `{example}`."
-        case "literal_error":
-            choices = re.findall(r"'(\w+)'", context["expected"])
-            return f"{key} can't be {shown}. " + suggest(
-                str(value), choices, f"Use one of {', '.join(choices)}."
-            )
-        case "greater_than_equal":
-            return f"{key} is {value}. Make it {context['ge']} or more."
-        case "greater_than":
-            return f"{key} is {value}. Make it more than {context['gt']:g}."
-        case "less_than_equal":
-            return f"{key} is {value}. Make it {context['le']} or less."
-        case "float_parsing" | "finite_number":
-            return f"{key} is {shown}. Give a number."
-        case "bool_parsing":
-            return f"{key} is {shown}. Give true or false."
-        case kind if kind.startswith("int_"):
-            unit = " of seconds" if path[-1] == "timeout" else ""
-            return f"{key} is {shown}. Give a whole number{unit}."
-        case "string_too_long" | "too_long":
-            return (
-                f"{key} is longer than the {context['max_length']} that Azure allows. Shorten it."
-            )
-        case "string_too_short" | "too_short":
-            return f"{key} is empty. Give it a value, or remove it."
-        case "value_error" if isinstance(value, dict):
-            return f"{key}: {context['error']}"
-        case "value_error" if error["loc"][-1] == "[key]":
-            return f"{shown} is no valid name under {path[0]}. {context['error']}"
-        case "value_error":
-            return f"{key} can't be {shown}. {context['error']}"
-        case "string_type":
-            return f"{key} must be a single value. Quote it if it is text."
-        case _:
-            return f"{key} can't be {shown}. {error['msg']}."
+def _message(problem: Problem) -> str:
+    """Return a problem's message, with what we know about the keys of a job file added."""
+    path, key, remedy = problem.path, dotted(problem.path), problem.remedy
+    if problem.type == "missing":
+        example = _EXAMPLES.get(str(path[-1])) or _EXAMPLES[str(path[0])]
+        return f"{key} is missing. Add it, as in `{example}`."
+    if problem.type == "value_error" and isinstance(problem.value, dict):
+        return f"{key}: {remedy}"  # The remedy names the keys that don't go together.
+    if problem.is_in_name:
+        return f"{quoted(problem.value)} is no valid name under {path[0]}. {remedy}"
+    if problem.type.startswith("int_") and path[-1] == "timeout":
+        remedy = "Give a whole number of seconds."
+    return f"{key} {problem.cause}. {remedy}"

@@ -1,13 +1,12 @@
 """The Pulumi project around the current folder, and its stack files."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from infra.config import ConfigError, StackConfig, parse_config
 from jobs.findings import Findings, refusal
-from jobs.spec.document import NULLS, Document, Unquoted
+from jobs.spec.document import NULLS, Unquoted
 from jobs.spec.yaml_reader import read_document
 
 
@@ -40,13 +39,13 @@ def read_stack_file(
     keys = {key.rpartition(":")[2]: key for key in given if _is_ours(key, folder)}
     values = {"name": name, "location": given.get("azure-native:location")}
     values |= {key: given[full] for key, full in keys.items()}
+    if only:
+        values = {"name": name, "location": "none", only: values.get(only)}
     try:
-        config = parse_config(
-            {"name": name, "location": "none", only: values.get(only)} if only else values
-        )
+        config = parse_config(values)
     except ConfigError as error:
-        for problem in error.problems:
-            findings.refuse(_line_of(problem, document, keys), problem)
+        for (top, *below), problem in zip(error.keys, error.problems, strict=True):
+            findings.refuse(document.where("config", keys.get(str(top), ""), *below), problem)
     findings.raise_if_refused()
     return StackFile(config, given.get("azure-native:subscriptionId"), folder)
 
@@ -58,16 +57,11 @@ def _is_ours(key: str, folder: Path) -> bool:
     return not colon or namespace == name
 
 
-def _line_of(problem: str, document: Document, keys: dict[str, str]) -> str:
-    first, *rest = re.findall(r"[^.\[\]]+", problem.partition(": ")[0])
-    return document.where(
-        "config", keys.get(first, ""), *(int(p) if p.isdecimal() else p for p in rest)
-    )
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_plain(item) for item in value]
-    return None if value is None or (isinstance(value, Unquoted) and value in NULLS) else str(value)
+    if value is None or (isinstance(value, Unquoted) and value in NULLS):
+        return None
+    return str(value)

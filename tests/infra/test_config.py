@@ -67,6 +67,11 @@ def test_all_errors_come_at_once_under_their_keys():
             "clusters.a.size.gups",
             "'gpus'",
         ),
+        (
+            "clusters: {a: {size: {name: D4s_v3, memory_gib: much}}}",
+            "clusters.a.size.memory_gib",
+            "Give a number",
+        ),
         ("clusters: {a: {sise: D4s_v3}}", "clusters.a.sise", "Did you mean 'size'"),
         ("clusters: {a: {size: D4s_v3, maxNodes: 2}}", "clusters.a.maxNodes", "'max_nodes'"),
         ("clusters: {a: {size: D4s_v3, max_nodes: 0}}", "clusters.a.max_nodes", "1"),
@@ -162,6 +167,20 @@ def test_a_url_with_a_token_is_refused_without_being_repeated(source):
     assert "hunter2" not in problem
 
 
+def test_an_error_has_each_key_as_data():
+    with pytest.raises(ConfigError) as raised:
+        parse("{submitters: [{id: me, type: User}], tags: {a.b: [c]}}")
+    assert raised.value.keys == [("submitters", 0, "id"), ("tags", "a.b")]
+    plain = ConfigError(["name: Set it."])
+    assert (plain.problems, plain.keys) == (["name: Set it."], [()])
+
+
+def test_a_wrong_value_is_not_repeated():
+    found = problems("{protect: hunter2, submitters: hunter2, budget: {amount: hunter2}}")
+    assert len(found) == 4
+    assert "hunter2" not in "".join(found)
+
+
 def test_config_as_people_type_it():
     typed = parse("""
         location: East US
@@ -235,4 +254,9 @@ def test_the_shared_models_load_no_pulumi():
     code = (
         "import sys, infra.config, infra.outputs, infra.catalogue; print('pulumi' in sys.modules)"
     )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_suggesting_a_correction_loads_no_pydantic():
+    code = "import sys, jobs.findings; print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from jobs.findings import Findings
 from jobs.plan._command.shell import MARK, Quoting, quoting_at_marks
 from jobs.spec.document import Document
-from jobs.spec.text import FALSE_SPACES
+from jobs.spec.text import SPACE_LOOKALIKES
 
 # Web pages and word processors swap these in.
-_LOOKALIKE = re.compile(rf"{FALSE_SPACES}|[\u201c\u201d]|(?<=\s)[\u2013\u2014](?=\w)")
+_LOOKALIKE = re.compile(rf"{SPACE_LOOKALIKES}|[\u201c\u201d]|(?<=\s)[\u2013\u2014](?=\w)")
 _FLAG_ON_ITS_OWN_LINE = re.compile(r"(?<!\\)\n[ \t]*(--?[a-zA-Z][\w.-]*)(?![\w.|-]*\))")
 _FOLDED_BACKSLASH = re.compile(r"(?<=\s)\\ +(--?[a-zA-Z][\w.-]*)")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from jobs.findings import Findings
 from jobs.plan._files.tree import Tree, package_files, select_files
 from jobs.shipped import PACKAGES_FOLDER
-from jobs.spec.job import CommandJob, Environment, is_remote
+from jobs.spec.job import Environment, is_remote
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 
@@ -59,7 +59,7 @@ class SourceFinder:
         if self._findings.refused or f"{RUNTIME}/__init__.py" in code:
             return Sources(code, root, environment)
         users = [name for name, file in code.items() if self._mentions_runtime(file)]
-        if users or (isinstance(job, CommandJob) and RUNTIME in job.command):
+        if users or job.command_contains(RUNTIME):
             # A script's launcher sets the path itself.
             is_below = any("/" in name for name in users) and not launches_a_script(job)
             return Sources(code | self._runtime, root, environment, is_below)

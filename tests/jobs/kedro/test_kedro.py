@@ -132,7 +132,7 @@ def test_kedro_azuremls_mark_works_and_remote_data_is_never_reused(project):
         ),
     ],
 )
-def test_a_slip_in_the_flags_is_named(project, flags, said):
+def test_a_typo_in_the_flags_is_named(project, flags, said):
     assert any(said in finding for finding in project.findings(job="sums", **flags))
 
 

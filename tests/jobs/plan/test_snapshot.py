@@ -21,7 +21,7 @@ def job(project):
 
 
 @pytest.mark.parametrize("venv", [".venv", "ignored"])
-def test_report_11_an_ignored_folder_is_never_entered(project, venv):
+def test_an_ignored_folder_is_never_entered(project, venv):
     project.write("src/.gitignore", "ignored/")
     folder = project.write(f"src/{venv}/lib/0.py").parent
     for number in range(20_000):
@@ -36,7 +36,7 @@ def test_report_11_an_ignored_folder_is_never_entered(project, venv):
     assert project.findings() == []
 
 
-def test_report_12_parent_and_nested_rules_hold_and_empty_files_stay(project):
+def test_parent_and_nested_rules_hold_and_empty_files_stay(project):
     project.write(".git/info/exclude", "*.tmp")
     project.write(".amlignore", "package/")  # for jobs whose code is that folder
     project.write(".gitignore", "*.log\r\n/src/local.cfg\r\n".encode("utf-16"))
@@ -87,7 +87,7 @@ def test_the_rules_are_gits(project, git, top, nested):
     assert sorted(tree.select_files(project.folder / "repo", "", Findings())) == sorted(expected)
 
 
-def test_report_12_secrets_and_clutter_stay_out_with_no_ignore_file(project):
+def test_secrets_and_clutter_stay_out_with_no_ignore_file(project):
     for name in (
         ".env",
         "a/.env.local",

@@ -2,10 +2,13 @@
 
 import pytest
 
+from jobs.findings import Findings
 from jobs.spec import yaml_reader
+from jobs.spec._azure_only import AzureOnlyJob
+from jobs.spec.validation import validate
 
 
-def test_report_13_a_misspelt_key_gets_one_line(project):
+def test_a_misspelt_key_gets_one_line(project):
     project.job("command: ls\ndistribution: {type: pytorch}\nresources:\n  instance_cout: 2")
     result = project.cli("check", "job.yml", status=2)
     assert result.stderr == (
@@ -120,6 +123,7 @@ def test_a_mistake_on_line_2(project, line, message):
             "command: ls\ndescription: café\n".encode("cp1252"),
             "job.yml:2: error: This line is neither",
         ),
+        (b"\xef\xbb\xbfcommand: ls\n\xe9: 1\n", "job.yml:2: error: This line is neither"),
     ],
 )
 def test_a_mistake_of_the_whole_file(project, content, message):
@@ -168,8 +172,23 @@ def test_a_mistake_in_an_expression(project, command, message):
             "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
             "over 32 levels",
         ),
+        (
+            "a0: &a0 {k0: x}\n"
+            + "".join(f"a{n + 1}: &a{n + 1} {{<<: *a{n}, k{n + 1}: x}}\n" for n in range(2000)),
+            "over 10,000 values",
+        ),
+        ("a: &a {<<: *a}", "No anchor before *a"),
     ],
-    ids=["size", "nesting", "values", "aliases", "aliased text", "aliased nesting"],
+    ids=[
+        "size",
+        "nesting",
+        "values",
+        "aliases",
+        "aliased text",
+        "aliased nesting",
+        "merges",
+        "recursive merge",
+    ],
 )
 def test_limits(project, text, message):
     project.write("job.yml", text)
@@ -216,3 +235,12 @@ def test_risky_things_warn(project):
     """)
     places = [finding.split(": ")[:2] for finding in project.findings()]
     assert sorted(places) == [[f"job.yml:{line}", "warning"] for line in (1, 3, 6, 7)]
+
+
+def test_an_azure_only_job_keeps_its_kind_when_its_mistake_has_no_placeholder(project):
+    file = project.write("job.yml", "rest: {type: spark}\nadditional_includes: ['']\n")
+    findings = Findings()
+    job = validate(AzureOnlyJob, yaml_reader.read_document(file, findings), findings)
+    assert job.kind == "spark"
+    (finding,) = findings
+    assert "additional_includes[0] is empty" in finding.message

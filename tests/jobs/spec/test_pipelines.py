@@ -287,7 +287,7 @@ def test_a_components_mistake_has_the_line_of_its_own_file(project):
         ("settings.force_rerun=maybe", "Give true or false"),
     ],
 )
-def test_a_slip_in_an_override_is_refused(project, override, said):
+def test_a_mistake_in_an_override_is_refused(project, override, said):
     (finding,) = project.findings(override)
     assert finding.startswith("--set ")
     assert said in finding

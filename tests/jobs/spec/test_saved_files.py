@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from jobs.spec.text import decode
+
 CLEAN = """\
 description: Größe 大小 🙂
 code: my code
@@ -91,7 +93,7 @@ def test_an_input_stays_as_typed(project, text):
     assert project.plan(f"inputs.b={text}").job.inputs == {"a": text, "b": text}
 
 
-def test_report_13_a_boolean_works_as_an_environment_variable(project):
+def test_a_boolean_works_as_an_environment_variable(project):
     project.job("command: env\nenvironment_variables: {DEBUG: true, N: 010, EMPTY: , value: 1}")
     variables = project.plan().job.environment_variables
     assert variables == {"DEBUG": "true", "N": "010", "EMPTY": "", "value": "1"}
@@ -105,3 +107,27 @@ def test_an_environment_can_be_a_file_of_its_own(project):
     project.write("envs/env.yml", "image: python\nconda_fiel: conda.yml\n")
     (finding,) = project.findings()
     assert "env.yml:2: error: Unknown key 'conda_fiel'" in finding
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("marks", [0, 1, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_each_unicode_encoding_gives_the_same_text(encoding, marks, line_end):
+    texts = ["", "a", "\n", "é", "ab", "a\n", "éa\n", "aé\n", "a大\n", "a\u4e00", "a🙂\n", CLEAN]
+    if marks or encoding == "utf-8":  # Without a mark, these have no zero byte that tells.
+        texts += ["大", "大小: a\n", "🙂\n"]
+    for text in texts:
+        saved = "\ufeff" * marks + text.replace("\n", line_end)
+        assert decode(saved.encode(encoding)) == text
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_anchor_can_be_reused_and_merged(project):
+    project.job("""
+        command: env
+        tags: &shared {A: &x 010, B: *x, C: &x !!str null}
+        environment_variables: {<<: [{A: *x}, *shared], C: own}
+    """)
+    job = project.plan().job
+    assert job.tags == {"A": "010", "B": "010", "C": "null"}
+    assert job.environment_variables == {"A": "null", "B": "010", "C": "own"}

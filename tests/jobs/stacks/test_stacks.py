@@ -83,3 +83,25 @@ def test_a_mistake_in_a_stack_file_has_its_line(project):
         read_stack_file, "dev"
     )
     assert read_stack_file("dev", only="data_assets").config.data_assets == {}
+
+
+@pytest.mark.parametrize("name", ["a.b", "a:b", "a: b", "a[0]", "2024", "int"])
+def test_a_mistake_under_an_unusual_name_has_its_line(project, name):
+    project.write(
+        "Pulumi.dev.yaml",
+        f"""
+        config:
+          location: eastus
+          amlstack:tags:
+            owner: me
+            "{name}": [x]
+          clusters:
+            cpu: {{size: D4s_v3}}
+            "{name}":
+              size: D4s_v3
+              max_nodes: 0
+        """,
+    )
+    refused = refusal(read_stack_file, "dev")
+    assert f"Pulumi.dev.yaml:5: error: tags.{name}: " in refused
+    assert f"Pulumi.dev.yaml:10: error: clusters.{name}.max_nodes: " in refused
