@@ -13,7 +13,7 @@ SCHEMA_VERSION = 1
 
 
 class OutputsError(ValueError):
-    """Its message names the cause and the remedy."""
+    """A stack's outputs can't be read. The message names the cause and the remedy."""
 
 
 class _Output(BaseModel):
@@ -22,7 +22,9 @@ class _Output(BaseModel):
 
 
 class ClusterOutput(_Output):
-    name: str  # the physical one
+    """A provisioned cluster."""
+
+    name: str  # its name in Azure, rather than its logical name
     min_nodes: int
     max_nodes: int
     priority: Literal["dedicated", "spot"]
@@ -30,6 +32,7 @@ class ClusterOutput(_Output):
 
     @classmethod
     def describing(cls, cluster: ClusterConfig, name: str) -> Self:
+        """Return the output for a cluster, given its name in Azure."""
         return cls(
             name=name,
             min_nodes=cluster.min_nodes,
@@ -40,6 +43,8 @@ class ClusterOutput(_Output):
 
 
 class VersionOutput(_Output):
+    """One version of a data asset, with its path in the datastore."""
+
     version: str
     path: str
     source: str | None = None  # None where the bytes are already in the datastore
@@ -47,11 +52,14 @@ class VersionOutput(_Output):
 
 
 class AssetOutput(_Output):
+    """A data asset and its versions."""
+
     format: str
     versions: list[VersionOutput] = Field(min_length=1)  # the newest last
 
     @classmethod
     def describing(cls, asset: AssetConfig, name: str) -> Self:
+        """Return the output for the asset that is declared under this name."""
         versions = [
             VersionOutput(
                 version=each.version,
@@ -65,6 +73,8 @@ class AssetOutput(_Output):
 
 
 class StackOutputs(_Output):
+    """All that `jobs` needs to know about a stack in order to submit to it."""
+
     schema_version: int = SCHEMA_VERSION
     subscription_id: str
     tenant_id: str
@@ -78,7 +88,7 @@ class StackOutputs(_Output):
 
     @classmethod
     def read(cls, data: Any) -> Self:
-        """From what `pulumi stack output --json` prints, once parsed."""
+        """Return the outputs in the parsed JSON of `pulumi stack output --json`."""
         if not isinstance(data, dict) or "schema_version" not in data:
             raise OutputsError("These aren't an amlstack stack's outputs. Run `pulumi up` first.")
         version = data["schema_version"]

@@ -13,7 +13,7 @@ from infra.config import ConfigError, StackConfig, parse_config
 
 
 def read_config() -> StackConfig:
-    """Ends the program with all the errors, or logs the warnings and returns."""
+    """Return the stack's configuration and log its warnings, or fail with all its errors."""
     namespace = f"{pulumi.get_project()}:"
     given = runtime_config.get_config_env() | runtime_config.CONFIG.get()
     values: dict[str, Any] = {
@@ -34,14 +34,15 @@ def read_config() -> StackConfig:
     except ConfigError as error:
         problems += error.problems
     if problems:
-        raise pulumi.RunError(str(ConfigError(problems)))  # which Pulumi prints with no traceback
+        # Pulumi prints a RunError with no traceback.
+        raise pulumi.RunError(str(ConfigError(problems)))
     for warning in config.warnings():
         pulumi.log.warn(warning)
     return config
 
 
 def _decode(text: str) -> Any:
-    """Pulumi hands over mappings and lists as JSON, and all else as text."""
+    """Parse a mapping or a list, which Pulumi hands over as JSON. Any other value stays text."""
     if text.startswith(("{", "[")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text)

@@ -1,4 +1,4 @@
-"""What we have to say about a request: where, what is wrong, and what to do."""
+"""Findings: the errors, warnings and notes about a request, each with its place and remedy."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from infra._wording import suggest as suggest
 
 
 class Level(StrEnum):
+    """How serious a finding is."""
+
     ERROR = "error"  # can't work, or surely wastes money
     WARNING = "warning"  # risky
     NOTE = "note"
@@ -16,6 +18,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One error, warning or note. `where` is its place, such as `job.yml:3` or a flag."""
+
     level: Level
     where: str
     message: str
@@ -33,7 +37,10 @@ class RefusedError(Exception):
 
 
 class Findings:
-    """Collects findings, so that the user gets them all at once."""
+    """Collects findings, so that the user gets them all at once.
+
+    With `force`, what `refuse_unless_forced` reports is only a warning.
+    """
 
     def __init__(self, *, force: bool = False) -> None:
         self._force = force
@@ -46,6 +53,7 @@ class Findings:
         self._found.update(dict.fromkeys(findings))
 
     def refuse(self, where: str, message: str) -> None:
+        """Record an error. This doesn't raise, so that the other checks can go on."""
         self.extend([Finding(Level.ERROR, where, message)])
 
     def refuse_unless_forced(self, where: str, message: str) -> None:
@@ -59,19 +67,21 @@ class Findings:
         self.extend([Finding(Level.NOTE, where, message)])
 
     def note_once(self, where: str, message: str) -> None:
-        """For what may be true of every step of a pipeline."""
+        """Record a note unless its message is there already, as from another pipeline step."""
         if all(finding.message != message for finding in self):
             self.note(where, message)
 
     @property
     def refused(self) -> bool:
+        """Whether any finding is an error."""
         return any(finding.level is Level.ERROR for finding in self)
 
     def raise_if_refused(self) -> None:
+        """Raise a RefusedError with all the findings, if any of them is an error."""
         if self.refused:
             raise RefusedError(self)
 
 
 def refusal(where: str, message: str) -> RefusedError:
-    """For the one finding after which nothing more can be checked."""
+    """Return the error to raise for a finding after which nothing more can be checked."""
     return RefusedError([Finding(Level.ERROR, where, message)])

@@ -39,11 +39,12 @@ _FIXED: dict[str, Shape] = {
     "jobs": {"values": _LATER},
     "component": _LATER,
     "trial": _LATER,
-    "values": {"items": {"text": True, "values": _ANY}},  # a choice's, which nests without end
+    "values": {"items": {"text": True, "values": _ANY}},  # Choices can nest without end.
 }
 
 
 def table() -> dict[str, Shape]:
+    """Return the shape of each kind of document. `jobs.spec.known_keys` describes shapes."""
     shapes = {
         kind: functools.reduce(
             _merge, (_of_schema(each(context={"base_path": "."})) for each in schemas)
@@ -98,6 +99,7 @@ def _of_field(field: Any) -> Shape:
 
 
 def _merge(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return a shape that allows all that either of two shapes allows."""
     both = {
         key: _merge(first[key], second[key])
         for key in first.keys() & second.keys()
@@ -107,6 +109,8 @@ def _merge(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_json(shapes: dict[str, Shape]) -> str:
+    """Return the table as JSON with one line for each top-level key, to keep its diffs small."""
+
     def lines(keys: dict[str, Shape]) -> str:
         pairs = (f'  "{key}": {json.dumps(keys[key], sort_keys=True)}' for key in sorted(keys))
         return ",\n".join(pairs)

@@ -9,19 +9,20 @@ from infra.config.fields import Section, Whole, one_of
 
 
 def _look_up(size: Any) -> Any:
+    """Return the catalogue's size for a name, or complete a described size from the catalogue."""
     if isinstance(size, VmSize):
         return size
     if isinstance(size, dict):
         known = find_size(str(size.get("name", "")))
-        if isinstance(capability := size.get("compute_capability"), int | float):
+        capability = size.get("compute_capability")
+        if isinstance(capability, int | float):
             size = size | {"compute_capability": f"{capability:.1f}"}
-        # Describing a known size, as for another region's price, doesn't bring it back to life.
-        return (
-            known.model_dump() | size | {"name": known.name, "retired": known.retired}
-            if known
-            else size
-        )
-    if known := find_size(str(size)):
+        if not known:
+            return size
+        # A retired size stays retired when it is described, as for another region's price.
+        return known.model_dump() | size | {"name": known.name, "retired": known.retired}
+    known = find_size(str(size))
+    if known:
         return known
     nearest = nearest_size(str(size))
     guess = f"Did you mean {nearest.name}? If not, describe" if nearest else "Describe"
@@ -32,6 +33,7 @@ def _look_up(size: Any) -> Any:
 
 
 def refuse_retired(size: VmSize, remedy: str = "") -> VmSize:
+    """Return the size, or raise a ValueError that names its successor if Azure has retired it."""
     if size.retired:
         successor = size.successor or "another size"
         raise ValueError(f"Azure retired {size.name} ({size.retired}). Use {successor}{remedy}.")
@@ -42,6 +44,8 @@ Size = Annotated[VmSize, BeforeValidator(_look_up)]
 
 
 class ClusterConfig(Section):
+    """A compute cluster: the size of its nodes, their number and their priority."""
+
     # The order matters: a field's check can see those above it.
     enabled: bool = True
     min_nodes: Whole = Field(default=0, ge=0)
@@ -56,10 +60,12 @@ class ClusterConfig(Section):
 
     @property
     def falls_back(self) -> bool:
+        """Whether `fallback_size` is used, because `size` is retired."""
         return bool(self.size.retired) and not self.allow_retired
 
     @property
     def provisioned_size(self) -> VmSize:
+        """The size that the cluster really gets."""
         return self.fallback_size if self.falls_back and self.fallback_size else self.size
 
     @field_validator("max_nodes")
@@ -72,7 +78,7 @@ class ClusterConfig(Section):
     @field_validator("fallback_size")
     @classmethod
     def _fallback_is_live(cls, size: VmSize | None) -> VmSize | None:
-        return size and refuse_retired(size)
+        return refuse_retired(size) if size else None
 
     @field_validator("size")
     @classmethod

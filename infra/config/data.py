@@ -17,11 +17,12 @@ _HARMLESS_PARAMETERS = {"dl", "download", "export", "format", "raw", "ref", "ver
 
 
 def is_url(source: str) -> bool:
+    """Return whether a source is an http or https URL."""
     return source.lower().startswith(("https://", "http://"))
 
 
 def _check_source(source: str) -> str:
-    """No message quotes the source, which may hold a token."""
+    """Return a valid source. No message quotes it, since it may hold a token."""
     if _IN_DATASTORE.fullmatch(source):
         return source
     if not is_url(source):
@@ -46,10 +47,12 @@ def _check_source(source: str) -> str:
 
 
 class VersionConfig(Section):
+    """One version of a data asset, and where its bytes come from."""
+
     version: Annotated[
         Text, matching(r"[a-zA-Z0-9]([\w.-]{0,28}\w)?", "up to 30 letters, digits and . _ -")
     ]
-    # Without one, the bytes are already at the version's own path in the datastore.
+    # Without a source, the bytes are already at the version's own path in the datastore.
     source: Annotated[str, AfterValidator(_check_source)] | None = None
     sha256: (
         Annotated[Text, AfterValidator(str.lower), matching("[0-9a-f]{64}", "64 hex digits")] | None
@@ -57,15 +60,19 @@ class VersionConfig(Section):
 
     @property
     def is_in_datastore(self) -> bool:
+        """Whether its bytes are in a datastore already, so that nothing is uploaded."""
         return self.source is None or self.source.startswith("azureml:")
 
     @property
     def file_name(self) -> str:
+        """The last part of the source's path."""
         source = self.source or ""
         return PurePosixPath(unquote(urlsplit(source).path) if is_url(source) else source).name
 
 
 class AssetConfig(Section):
+    """A data asset and its versions."""
+
     format: Annotated[
         Literal["images", "folder", "file"],
         one_of("images", "folder", "file", uri_folder="folder", uri_file="file"),
@@ -86,10 +93,10 @@ class AssetConfig(Section):
         return versions
 
     def path(self, name: str, version: VersionConfig) -> str:
-        """Where a version's bytes are, or will be staged."""
+        """Return the datastore path where a version's bytes are, or will be uploaded."""
         if version.source and version.is_in_datastore:
             return version.source
         folder = f"azureml://datastores/{DATASTORE}/paths/{name}/{version.version}/"
-        return folder + (
-            re.sub(r"[^\w.-]", "_", version.file_name) if self.format == "file" else ""
-        )
+        if self.format == "file":
+            return folder + re.sub(r"[^\w.-]", "_", version.file_name)
+        return folder

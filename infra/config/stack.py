@@ -27,6 +27,7 @@ _GUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 def _public_range(text: str) -> str:
+    """Return a public IPv4 address or range, as the storage account's firewall spells it."""
     try:
         network = ipaddress.IPv4Network(text)
     except ValueError:
@@ -41,6 +42,8 @@ def _public_range(text: str) -> str:
 
 
 class Principal(Section):
+    """A user, a group or a service principal in Microsoft Entra ID."""
+
     id: Annotated[
         str,
         AfterValidator(lambda text: text.lower().strip("{}")),
@@ -50,6 +53,8 @@ class Principal(Section):
 
 
 class BudgetConfig(Section):
+    """A monthly budget, and who is told as spending nears it."""
+
     amount: float = Field(gt=0)  # a month, in the billing currency
     emails: list[Annotated[str, matching(r"[^@\s,;]+@[^@\s,;]+\.\w+", "one email address")]] = (
         Field(min_length=1, max_length=50)
@@ -59,6 +64,8 @@ class BudgetConfig(Section):
 
 
 class NetworkConfig(Section):
+    """The workspace's managed network, and what may pass in and out of it."""
+
     isolation: Annotated[
         Literal["AllowInternetOutbound", "AllowOnlyApprovedOutbound"],
         one_of("AllowInternetOutbound", "AllowOnlyApprovedOutbound"),
@@ -78,6 +85,7 @@ class NetworkConfig(Section):
 
     @property
     def approved_only(self) -> bool:
+        """Whether outbound traffic is limited to the approved hosts."""
         return self.isolation == "AllowOnlyApprovedOutbound"
 
     @field_validator("allowed_hosts")
@@ -93,6 +101,8 @@ def _none_if_empty(value: Any) -> Any:
 
 
 class StackConfig(Section):
+    """Everything that a stack's file sets."""
+
     name: Text = Field(max_length=100)  # in the names of resources; by default the stack's
     location: Annotated[
         str,
@@ -110,7 +120,7 @@ class StackConfig(Section):
     purge_protection: bool = False
     network: Annotated[NetworkConfig | None, BeforeValidator(_none_if_empty)] = None
     budget: Annotated[BudgetConfig | None, BeforeValidator(_none_if_empty)] = None
-    # Azure takes 50, and two are ours.
+    # Azure takes 50 tags, and two are ours.
     tags: dict[TagName, Annotated[Text, Field(max_length=256)]] = Field({}, max_length=48)
 
     @field_validator("clusters", "data_assets", "tags")
@@ -144,6 +154,7 @@ class StackConfig(Section):
 
     @property
     def enabled_clusters(self) -> dict[str, ClusterConfig]:
+        """The clusters that are provisioned, in the order of their names."""
         return {
             name: self.clusters[name]
             for name in sorted(self.clusters)
@@ -152,12 +163,14 @@ class StackConfig(Section):
 
     @property
     def effective_default_cluster(self) -> str | None:
+        """`default_cluster` if it is enabled, or else the first cluster that is."""
         enabled = self.enabled_clusters
-        return (
-            self.default_cluster if self.default_cluster in enabled else next(iter(enabled), None)
-        )
+        if self.default_cluster in enabled:
+            return self.default_cluster
+        return next(iter(enabled), None)
 
     def warnings(self) -> Iterator[str]:
+        """Yield a message for each setting that is valid but probably costly or unintended."""
         for name, cluster in self.enabled_clusters.items():
             if cluster.size.retired:
                 outcome = (

@@ -1,4 +1,5 @@
 MOVED: dict[str, str] = {
+    "jobs.plan.signatures:FOLLOWS_FROM_OTHERS": "jobs.plan.signatures:DERIVED_VARIABLES",
     "jobs.spec.components:take_keys": "jobs.spec.components:inherit_keys",
     "jobs.spec.job:AnyCase": "jobs.spec._fields:AnyCase",
     "jobs.spec.job:AssetType": "jobs.spec._fields:AssetType",

@@ -1,1 +1,1 @@
-"""From a declared data asset to the files that a job reads: fetch, unpack and pack."""
+"""Turn a declared data asset into the files that a job reads: fetch, unpack and pack them."""

@@ -13,25 +13,31 @@ from jobs.spec.job import BaseJob
 
 @dataclass(frozen=True)
 class AssetVersion:
+    """One version of a data asset that a stack declares."""
+
     name: str
     format: str
     declared: VersionOutput
-    project: Path  # what a local source starts from
+    project: Path  # where a local source's relative path starts from
 
     def __str__(self) -> str:
         return f"{self.name}:{self.declared.version}"
 
     @property
     def reference(self) -> str:
+        """The path by which a job's input names this version."""
         return f"azureml:{self}"
 
 
 @dataclass(frozen=True)
 class Assets:
+    """All the data assets that a stack declares."""
+
     declared: Mapping[str, AssetOutput]
     project: Path
 
     def find(self, text: str) -> AssetVersion | None:
+        """Return the declared version that a reference such as `azureml:NAME@latest` means."""
         reference = Reference.parse(text)
         if not reference or reference.registry or reference.name not in self.declared:
             return None
@@ -39,15 +45,14 @@ class Assets:
         versions = [
             v for v in asset.versions if reference.means_latest or v.version == reference.version
         ]
-        return (
-            AssetVersion(reference.name, asset.format, versions[-1], self.project)
-            if versions
-            else None
-        )
+        if not versions:
+            return None
+        return AssetVersion(reference.name, asset.format, versions[-1], self.project)
 
     def named(self, text: str) -> AssetVersion:
-        """From `NAME` or `NAME:VERSION`, as typed on the command line."""
-        if found := self.find(f"azureml:{text.removeprefix('azureml:')}"):
+        """Return the version that `NAME` or `NAME:VERSION` means, or raise a refusal."""
+        found = self.find(f"azureml:{text.removeprefix('azureml:')}")
+        if found:
             return found
         known = [
             f"{name}:{v.version}" for name, asset in self.declared.items() for v in asset.versions
@@ -57,11 +62,14 @@ class Assets:
         raise refusal(text, f"The stack declares no such data. {remedy}")
 
     def used_by(self, job: BaseJob) -> Iterator[tuple[str, AssetVersion]]:
+        """Yield the key and the version of each of a job's inputs that is a declared asset."""
         for key, data in job.data_inputs.items():
-            if found := self.find(data.path):
+            found = self.find(data.path)
+            if found:
                 yield key, found
 
     def pin(self, draft: Draft, findings: Findings) -> Draft:
+        """Return the draft with each declared asset named by its exact version."""
         inputs = dict(draft.job.inputs)
         for key, asset in self.used_by(draft.job):
             data, is_file = draft.job.data_inputs[key], asset.format == "file"

@@ -1,4 +1,4 @@
-"""An asset's files on this machine, made from its source once and kept in the home."""
+"""Make an asset's files from its source once, and keep them in amlstack's home folder."""
 
 import shutil
 from pathlib import Path
@@ -16,12 +16,13 @@ from jobs.progress import Progress
 
 
 def local_source(asset: AssetVersion) -> Path | None:
+    """Return the path of an asset's source, unless that is a URL or in the datastore."""
     source = asset.declared.source
     return asset.project / Path(source).expanduser() if source and not is_url(source) else None
 
 
 def fingerprint(asset: AssetVersion) -> str:
-    """What stands for the source's content: its checksum, a local one's bytes, or else its URL."""
+    """Return a version of the source's content, from its bytes, its checksum or else its URL."""
     path, declared = local_source(asset), asset.declared
     if path is None:
         return version_of([asset.format, declared.sha256 or declared.source])
@@ -40,7 +41,7 @@ def fingerprint(asset: AssetVersion) -> str:
 
 
 def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
-    """The file or folder that a job is given for this asset."""
+    """Return the file or folder that a job gets for an asset, fetching and packing it if needed."""
     source, url = local_source(asset), asset.declared.source
     if url is None:
         raise refusal(str(asset), "It has no source, so it is only in the datastore.")
@@ -79,6 +80,7 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
 
 
 def _file_name(asset: AssetVersion, from_url: str) -> str:
+    """Return a safe name for an asset's download."""
     name = asset.declared.path.rpartition("/")[2] or from_url
     safe = "".join(char if char.isalnum() or char in "._-" else "_" for char in name)
     return safe.strip(".") or "data"

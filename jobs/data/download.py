@@ -1,4 +1,4 @@
-"""Download a file, going on from where an earlier try stopped."""
+"""Download a file, resuming from where an earlier attempt stopped."""
 
 import time
 from pathlib import Path
@@ -14,13 +14,13 @@ _CHUNK_BYTES = 2**16
 
 
 def download(url: str, target: Path, sha256: str | None, progress: Progress) -> None:
-    """`target` appears only when it is whole, and has the checksum if one is given."""
+    """Download a URL to `target`, which appears only once it is whole and has the checksum."""
     if target.exists():
         return
     partial = target.with_name(f"{target.name}.partial")
     for attempt in range(1, _TRIES + 1):
         try:
-            _continue(url, partial, progress)
+            _resume(url, partial, progress)
             break
         except requests.RequestException as error:
             status = error.response.status_code if error.response is not None else None
@@ -31,7 +31,8 @@ def download(url: str, target: Path, sha256: str | None, progress: Progress) -> 
                     f"The download failed ({cause}). Check the URL and the network, and try again.",
                 ) from None
             time.sleep(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1))
-    if sha256 and (actual := file_digest(partial)) != sha256:
+    actual = file_digest(partial) if sha256 else None
+    if sha256 and actual != sha256:
         partial.unlink()
         raise refusal(
             url,
@@ -41,14 +42,15 @@ def download(url: str, target: Path, sha256: str | None, progress: Progress) -> 
     partial.replace(target)
 
 
-def _continue(url: str, partial: Path, progress: Progress) -> None:
+def _resume(url: str, partial: Path, progress: Progress) -> None:
+    """Append the rest of the file to `partial`, or start again if the server's file changed."""
     # Without the server's tag for what we have, the rest might be of another file.
     tag_file = partial.with_suffix(".etag")
     tag = tag_file.read_text() if tag_file.exists() and partial.exists() else ""
-    # No content coding, or requests would unpack a .gz and its checksum would be wrong.
+    # Ask for no content coding, or requests would unpack a .gz and its checksum would be wrong.
     headers = {"Accept-Encoding": "identity"}
     if tag:
-        # One byte back, so that the range is never empty.
+        # Start one byte back, so that the range is never empty.
         start = max(0, partial.stat().st_size - 1)
         headers |= {"Range": f"bytes={start}-", "If-Range": tag}
     with requests.get(url, headers=headers, stream=True, timeout=60) as response:

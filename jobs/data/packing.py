@@ -1,4 +1,8 @@
-"""Pack class folders into shards, as mounts crawl on small files."""
+"""Unpack archives, and pack folders of images into shards, since mounts are slow on small files.
+
+Each function imports `training` itself. A user's own package of that name may hide ours, and that
+must not stop a job that packs nothing.
+"""
 
 import tempfile
 from pathlib import Path
@@ -33,7 +37,10 @@ def unpack(archive: Path, target: Path, where: str) -> None:
 
 
 def pack_images(source: Path, target: Path, where: str, progress: Progress) -> int:
-    """From a folder or an archive of one. `target` appears only when whole. Returns the count."""
+    """Pack class folders, or an archive of them, into shards, and return the number of images.
+
+    `target` appears only once it is whole.
+    """
     from training.data.folders import read_folders
     from training.data.shards import write_shards
     from training.errors import TrainingError

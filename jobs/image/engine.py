@@ -1,4 +1,4 @@
-"""The container tool that this machine has."""
+"""Run the container tool that this machine has."""
 
 import contextlib
 import json
@@ -23,6 +23,8 @@ RUNNERS = ("docker", "podman")
 
 @dataclass(frozen=True)
 class Login:
+    """The credentials for a container registry."""
+
     server: str
     user: str
     password: str
@@ -30,10 +32,13 @@ class Login:
 
 @dataclass(frozen=True)
 class Engine:
+    """Docker, Podman or buildah, which is run through its command line."""
+
     program: str
 
     @classmethod
     def find(cls, choices: Sequence[str]) -> Self:
+        """Return the first of these tools that works, or the one in AMLSTACK_CONTAINER_TOOL."""
         wanted = os.environ.get("AMLSTACK_CONTAINER_TOOL")
         for program in [wanted] if wanted else choices:
             # Docker's client is often there without its engine.
@@ -45,17 +50,19 @@ class Engine:
         )
 
     def has(self, image: str) -> bool:
+        """Return whether an image is on this machine."""
         return self._succeeds("inspect", "--type=image", image)
 
     def build(self, build: Build, tag: str, progress: Progress) -> None:
+        """Build and tag an image for Azure's nodes, which are linux/amd64."""
         dockerfile = Path(build.path, build.dockerfile_path)
         arguments = ["build", "--platform=linux/amd64", f"--file={dockerfile}", f"--tag={tag}"]
         if self.program != "docker":
-            arguments += ["--format=docker", "--layers"]  # the OCI format drops SHELL
+            arguments += ["--format=docker", "--layers"]  # The OCI format drops SHELL.
         self._run([*arguments, build.path], progress)
 
     def push(self, tag: str, target: str, login: Login, progress: Progress) -> str:
-        """Returns the digest."""
+        """Push a local image to a registry as `target`, and return its digest."""
         self._run(["tag", tag, target], progress)
         with self._logged_in(login) as (folder, env):
             if self.program != "docker":
@@ -68,17 +75,22 @@ class Engine:
             )
 
     def remove_containers(self, label: str) -> None:
+        """Stop and remove every container that has this label."""
         listed = subprocess.run(
             [self.program, "ps", "--all", "--quiet", f"--filter=label={label}"],
             capture_output=True,
             text=True,
         )
-        if containers := listed.stdout.split():
+        containers = listed.stdout.split()
+        if containers:
             self._succeeds("rm", "--force", *containers)
 
     @contextlib.contextmanager
     def _logged_in(self, login: Login) -> Iterator[tuple[Path, dict[str, str]]]:
-        """For one command, so that the token is in no argument and is left in no file."""
+        """Log in for one block, and yield a scratch folder and the variables for the tool.
+
+        The token is in no argument, and no file keeps it afterwards.
+        """
         if self.program == "docker":
             # Another DOCKER_CONFIG would also hide which engine the user's client talks to.
             command = [
@@ -106,7 +118,7 @@ class Engine:
     def _run(
         self, arguments: list[str], progress: Progress, env: dict[str, str] | None = None
     ) -> list[str]:
-        """Returns the last lines that it printed."""
+        """Run the tool, pass its output to `progress`, and return the last lines of it."""
         last: deque[str] = deque(maxlen=5)
         with subprocess.Popen(
             [self.program, *arguments],

@@ -1,1 +1,1 @@
-"""A Kedro project as an ordinary pipeline. Kedro itself is loaded only in a child process."""
+"""Load a Kedro project as an ordinary pipeline. Kedro is imported only in a child process."""

@@ -1,4 +1,4 @@
-"""A Kedro pipeline's nodes as the steps of a pipeline's document."""
+"""Turn a Kedro pipeline's nodes into the steps of a pipeline's document."""
 
 import json
 import re
@@ -14,10 +14,12 @@ from jobs.spec.job import experiment_named_after
 from jobs.spec.pipeline import Source
 
 _STEP = "python -m amlstack_runtime.kedro.step"
-_NODE_VARIABLE = "AMLSTACK_KEDRO_NODE"  # the step reads it
+_NODE_VARIABLE = "AMLSTACK_KEDRO_NODE"  # tells a step which node to run
 
 
 class Compiler:
+    """Makes a step of each node, and an input or an output of each data set."""
+
     def __init__(
         self, survey: Survey, folder: Path, clusters: Collection[str], findings: Findings
     ) -> None:
@@ -29,7 +31,10 @@ class Compiler:
         self._writers = {name: node.name for node in nodes for name in node.outputs}
 
     def compile(self, label: str, arguments: list[str]) -> Document:
-        """`arguments` choose the pipeline, the environment and the parameters in each step."""
+        """Return the pipeline's document, which findings call `label`.
+
+        Each step gets `arguments`, which choose Kedro's pipeline, environment and parameters.
+        """
         experiment = experiment_named_after(self._folder)
         data: dict[str, Any] = {"type": "pipeline", "experiment_name": experiment}
         data |= {"inputs": {}, "outputs": {}, "jobs": {}}
@@ -38,7 +43,8 @@ class Compiler:
         for node in self._survey.nodes:
             step = self._step(node, arguments)
             for name in node.inputs:
-                if name not in self._writers and (path := self._local_path(name)):
+                path = self._local_path(name)
+                if path and name not in self._writers:
                     data["inputs"][self._keys[name]] = {"path": path}
             for name in node.outputs:
                 if self._local_path(name) or not (name in read or name in self._survey.catalogue):
@@ -54,9 +60,8 @@ class Compiler:
         return self._survey.catalogue[name].path if name in self._survey.catalogue else None
 
     def _step(self, node: Node, arguments: list[str]) -> dict[str, Any]:
-        inputs = {
-            self._keys[name]: bound for name in node.inputs if (bound := self._input(node, name))
-        }
+        bindings = {self._keys[name]: self._input(node, name) for name in node.inputs}
+        inputs = {key: binding for key, binding in bindings.items() if binding}
         outputs = {self._keys[name]: None for name in node.outputs}
         flags = [
             f"--{'read' if Source.parse(bound) else 'data'} {key}=${{{{inputs.{key}}}}}"
@@ -64,7 +69,7 @@ class Compiler:
         ]
         flags += [f"--write {key}=${{{{outputs.{key}}}}}" for key in outputs]
         names = (*node.inputs, *node.outputs)
-        told = {
+        description = {
             "node": node.name,
             "arguments": arguments,
             "keys": {self._keys[n]: n for n in names},
@@ -79,12 +84,13 @@ class Compiler:
             "outputs": {key: {"type": "uri_folder"} for key in outputs},
             "is_deterministic": not external,
         }
-        variables = {_NODE_VARIABLE: json.dumps(told), "KEDRO_DISABLE_TELEMETRY": "true"}
+        variables = {_NODE_VARIABLE: json.dumps(description), "KEDRO_DISABLE_TELEMETRY": "true"}
         step = {"component": component, "inputs": inputs, "outputs": outputs}
         step |= {"environment_variables": variables, "compute": self._cluster(node)}
         return step | (_layout(node.distributed) if node.distributed else {})
 
     def _input(self, node: Node, name: str) -> str | None:
+        """Return the binding for a data set that a node reads, or None if Kedro fetches it."""
         if name in self._writers:
             return str(Source(self._steps[self._writers[name]], self._keys[name]))
         if name not in self._survey.catalogue:
@@ -95,6 +101,7 @@ class Compiler:
         return f"${{{{parent.inputs.{self._keys[name]}}}}}" if self._local_path(name) else None
 
     def _cluster(self, node: Node) -> str | None:
+        """Return the cluster that one of a node's tags names, if any."""
         named = sorted(tag for tag in node.tags if tag in self._clusters)
         if len(named) > 1:
             self._findings.refuse(
@@ -104,11 +111,9 @@ class Compiler:
 
 
 def _layout(distributed: Distributed) -> dict[str, Any]:
-    kind, nodes, per_node = (
-        distributed.framework.lower(),
-        distributed.num_nodes,
-        distributed.processes_per_node,
-    )
+    """Return the `distribution` and the `resources` of a distributed node's step."""
+    kind = distributed.framework.lower()
+    nodes, per_node = distributed.num_nodes, distributed.processes_per_node
     if kind == "tensorflow":
         counts: dict[str, object] = {"worker_count": int(nodes) * int(per_node or 1)}
     else:
@@ -117,13 +122,14 @@ def _layout(distributed: Distributed) -> dict[str, Any]:
 
 
 def _keys(names: Iterable[str]) -> dict[str, str]:
-    """Names that Azure takes for a step, an input or an output, each used once."""
+    """Map each of Kedro's names to a distinct one that Azure takes for a step, input or output."""
     keys: dict[str, str] = {}
     for name in sorted(set(names)):
         stem = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:60]
         key = stem = stem if stem[:1].isalpha() else f"n_{stem}"
         count = 1
         while key in keys.values() or key in ("artifacts", "default"):  # Azure's own outputs
-            key = f"{stem}_{(count := count + 1)}"
+            count += 1
+            key = f"{stem}_{count}"
         keys[name] = key
     return keys

@@ -16,6 +16,7 @@ from jobs.spec.text import decode
 
 
 def is_kedro_project(request: Request) -> bool:
+    """Return whether a request names a Kedro project, and refuse Kedro's flags if not."""
     found = "kedro" in _pyproject(Path(request.job)).get("tool", {})
     if not found and (request.kedro_pipeline or request.kedro_params):
         raise refusal(
@@ -29,7 +30,7 @@ def is_kedro_project(request: Request) -> bool:
 def load_kedro_project(
     request: Request, clusters: Collection[str], findings: Findings
 ) -> tuple[LoadedJob | LoadedPipeline, str]:
-    """Also the requirements to layer on our image."""
+    """Return a project's checked pipeline, and the requirements to layer on our image."""
     folder = Path(request.job).resolve()
     try:
         version = importlib.metadata.version("kedro")
@@ -37,7 +38,7 @@ def load_kedro_project(
         raise refusal(
             request.job, "This is a Kedro project. Install amlstack's `kedro` extra."
         ) from None
-    # Not Kedro's own default, conf/local, which holds credentials and stays on this machine.
+    # Kedro's own default is conf/local, but that holds credentials and stays on this machine.
     environment = os.environ.get("KEDRO_ENV") or "base"
     if environment != "local" and any(folder.glob("conf/local/**/*.y*ml")):
         findings.note(
@@ -66,11 +67,13 @@ def _pyproject(folder: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(decode(file.read_bytes())) if os.path.isfile(file) else {}  # noqa: PTH113
     except ValueError as error:
-        raise refusal(str(file), f"This isn't valid TOML ({error}). Mend it.") from None
+        raise refusal(str(file), f"This isn't valid TOML ({error}). Fix it.") from None
 
 
 def _requirements(folder: Path, kedro_version: str, findings: Findings) -> str:
-    if (file := folder / "requirements.txt").is_file():
+    """Return the project's requirements, with the release of Kedro that is installed here."""
+    file = folder / "requirements.txt"
+    if file.is_file():
         own = read_requirements(file, findings)
     else:
         lines = _pyproject(folder).get("project", {}).get("dependencies", [])

@@ -1,4 +1,4 @@
-"""What a Kedro project says of one of its pipelines, asked in a process of its own."""
+"""Ask a Kedro project, in a child process, to describe one of its pipelines."""
 
 import os
 import subprocess
@@ -16,12 +16,16 @@ _TIMEOUT_SECONDS = 600
 
 
 class Distributed(BaseModel):
+    """The nodes and processes that a distributed Kedro node asks for."""
+
     framework: str
     num_nodes: str
     processes_per_node: str | None
 
 
 class Node(BaseModel):
+    """A node of a Kedro pipeline. `where` is its place in the project's code."""
+
     name: str
     where: str
     inputs: list[str]  # data sets, without parameters
@@ -31,22 +35,24 @@ class Node(BaseModel):
 
 
 class DataSet(BaseModel):
-    """One in the catalogue."""
+    """A data set in the project's catalogue."""
 
     path: str | None  # None unless it is a file or a folder on this machine
     needs_credentials: bool
 
 
 class Survey(BaseModel):
+    """The description of a pipeline that `amlstack_runtime.kedro.survey` writes."""
+
     error: str | None = None
     nodes: list[Node] = []
     catalogue: dict[str, DataSet] = {}
-    unknown_params: dict[str, list[str]] = {}  # each given one that is new, and its neighbours
+    unknown_params: dict[str, list[str]] = {}  # each with the known names beside it
 
 
 def survey(folder: Path, arguments: Sequence[str]) -> Survey:
-    """It imports the project, and with it whatever the project imports."""
-    # By its path, so that the project's own folders can't shadow it.
+    """Describe a project's pipeline. A child process does so, since it runs the project's code."""
+    # The runtime is imported by its path, so that the project's own folders can't shadow it.
     start = f"import sys; sys.path.insert(0, {str(PACKAGES_FOLDER)!r}); "
     start += "from amlstack_runtime.kedro.survey import main; del sys.path[0]; main()"
     env = os.environ | {"KEDRO_DISABLE_TELEMETRY": "true", "PYTHONDONTWRITEBYTECODE": "1"}

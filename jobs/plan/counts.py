@@ -28,6 +28,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     nodes_changed = nodes_place.overridden
 
     def follows(*path: str) -> bool:
+        """Return whether a flag changed the number of nodes, and none set this key."""
         return nodes_changed and not document.place(*path).overridden
 
     distribution = job.distribution
@@ -82,6 +83,7 @@ def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:
 
 
 def _resized(plan: Plan, nodes: int) -> Plan:
+    """Return one job's plan on this many nodes, or unchanged if it has no distribution."""
     job = plan.job
     if not job.distribution:
         return plan

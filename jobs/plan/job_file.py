@@ -1,4 +1,4 @@
-"""A planned job or pipeline as the keys of a file that `az ml job create` accepts."""
+"""Write a planned job or pipeline as a file that `az ml job create` accepts."""
 
 import io
 from collections.abc import Mapping
@@ -12,10 +12,11 @@ from jobs.spec.pipeline import Pipeline, Source, Step
 
 
 def pipeline_data(pipeline: Pipeline, jobs: Mapping[str, BaseJob]) -> Data:
+    """Return the keys of a pipeline's job file, given the job of each step."""
     data = pipeline.to_data()
-    # Spelt out, as Azure's pages disagree on its default.
-    go_on = {"continue_on_step_failure": pipeline.settings.continue_on_step_failure}
-    data["settings"] = data.get("settings", {}) | go_on
+    # This is always written out, since Azure's pages disagree on its default.
+    explicit = {"continue_on_step_failure": pipeline.settings.continue_on_step_failure}
+    data["settings"] = data.get("settings", {}) | explicit
     data["jobs"] = {
         name: _step_data(job, pipeline.steps[name], pipeline) for name, job in jobs.items()
     }
@@ -27,8 +28,9 @@ def pipeline_data(pipeline: Pipeline, jobs: Mapping[str, BaseJob]) -> Data:
 
 
 def dump_yaml(data: Data) -> str:
+    """Return a job file's keys as YAML that the Azure SDK reads back unchanged."""
     yaml = YAML()
-    yaml.width = 2**20  # a folded line is harder to read, and to edit
+    yaml.width = 2**20  # A folded line is harder to read, and to edit.
     text = io.StringIO()
     yaml.dump(_quote_ambiguous(data), text)
     return text.getvalue()
@@ -51,7 +53,7 @@ def _step_data(job: BaseJob, step: Step, pipeline: Pipeline) -> Data:
 
 
 def _quote_ambiguous(value: Any) -> Any:
-    """The SDK reads YAML 1.1, where a bare `no` is False and a bare `12:30` is 750."""
+    """Quote any text that the SDK's YAML 1.1 might misread, as `no` is False and `12:30` is 750."""
     if isinstance(value, dict):
         return {_quote_ambiguous(key): _quote_ambiguous(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -10,14 +10,18 @@ from jobs.plan._files.snapshots import version_of
 from jobs.plan.job_file import pipeline_data
 from jobs.spec._azure_only import AzureOnlyJob
 from jobs.spec._containers import JobWithSteps, OneJob
-from jobs.spec.job import CommandJob
+from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.pipeline import Pipeline
 from jobs.spec.sweep import SweepJob
 
 Env = Literal["host", "conda", "container"]  # what stands in for a local job's environment
+# The key that tells each kind of stored job from a command job.
+_STORED_KINDS: dict[str, type[BaseJob]] = {"rest": AzureOnlyJob, "search_space": SweepJob}
 
 
 class Versions(BaseModel):
+    """The versions of a job's code, environment and data."""
+
     model_config = ConfigDict(frozen=True)
 
     code: str | None
@@ -85,18 +89,22 @@ AnyPlan = Plan | PipelinePlan
 
 
 def from_stored(stored: Mapping[str, Any]) -> AnyPlan:
-    if steps := stored.get("steps"):
-        parts = {name: _single(step) for name, step in steps.items()}
-        return PipelinePlan(Pipeline.model_validate(stored["job"]), parts)
-    return _single(stored)
+    """Return the plan that `to_stored` wrote."""
+    steps = stored.get("steps")
+    if steps:
+        plans = {name: _one_from_stored(step) for name, step in steps.items()}
+        return PipelinePlan(Pipeline.model_validate(stored["job"]), plans)
+    return _one_from_stored(stored)
 
 
-def _single(stored: Mapping[str, Any]) -> Plan:
+def _one_from_stored(stored: Mapping[str, Any]) -> Plan:
+    """Return the stored plan of one job, whose kind shows only in the keys that it has."""
     data = stored["job"]
-    model = AzureOnlyJob if "rest" in data else SweepJob if "search_space" in data else CommandJob
+    model = next((model for key, model in _STORED_KINDS.items() if key in data), CommandJob)
     return Plan(model.model_validate(data), Versions.model_validate(stored["versions"]))
 
 
 def _combined(versions: Iterable[str | None]) -> str | None:
+    """Return the version that all share, or else one that is computed from them all."""
     distinct = sorted({version for version in versions if version})
     return version_of(distinct) if len(distinct) > 1 else next(iter(distinct), None)

@@ -1,4 +1,4 @@
-"""The first half of planning: decide and check all about a request, and write nothing."""
+"""The first half of planning: decide and check everything about a request, and write nothing."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -24,14 +24,18 @@ _EXPORT_PYTHON_PATH = 'export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"; '
 
 
 class Hardware(Protocol):
+    """What planning needs to know about the back end that will run the job."""
+
     @property
-    def builds_images(self) -> bool: ...
+    def builds_images(self) -> bool:
+        """Whether the job's image is built, so that its requirements matter."""
 
     @property
     def clusters(self) -> Collection[str]:
-        """Their logical names."""
+        """The logical names of its clusters."""
 
-    def gpus_per_node(self, job: BaseJob) -> int: ...
+    def gpus_per_node(self, job: BaseJob) -> int:
+        """Return the number of GPUs on each node that this job would get."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,10 @@ AnyDraft = Draft | PipelineDraft
 
 
 def draft_plan(request: Request, findings: Findings, hardware: Hardware | None = None) -> AnyDraft:
-    """Raises only when nothing can be checked further; see `findings` for the rest."""
+    """Load a request's job, check it, and choose its files and its process counts.
+
+    Mistakes go to `findings`. It raises a RefusedError only when nothing more can be checked.
+    """
     try:
         loaded, requirements = _load(request, findings, hardware)
     except RefusedError as refused:
@@ -64,39 +71,41 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
         raise RefusedError(findings) from None
     finder = SourceFinder(findings)
 
-    def draft(part: LoadedJob, step: StepName = None) -> Draft:
-        job, sources = part.job, finder.find(part)
+    def draft(one: LoadedJob, step: StepName = None) -> Draft:
+        job, sources = one.job, finder.find(one)
         if isinstance(job, CommandJob):
             gpus = hardware.gpus_per_node(job) if hardware else 0
-            job = secure_command(follow_node_count(part, gpus, findings), part.document, findings)
+            job = secure_command(follow_node_count(one, gpus, findings), one.document, findings)
             if sources.needs_python_path:
                 job = job.replace(command=_EXPORT_PYTHON_PATH + job.command)
         if is_script(request) and not findings.refused:
             check_script(request, job, sources.code or {}, findings)
         if requirements and can_layer(job, findings):
             sources = dataclasses.replace(sources, requirements=requirements)
-        return Draft(job.replace(additional_includes=[]), part.document, sources, step)
+        return Draft(job.replace(additional_includes=[]), one.document, sources, step)
 
     if isinstance(loaded, LoadedJob):
         return draft(loaded)
-    parts = {name: draft(step, name) for name, step in loaded.steps.items()}
-    return PipelineDraft(loaded.job, loaded.document, parts)
+    drafts = {name: draft(step, name) for name, step in loaded.steps.items()}
+    return PipelineDraft(loaded.job, loaded.document, drafts)
 
 
 def _load(
     request: Request, findings: Findings, hardware: Hardware | None
 ) -> tuple[LoadedJob | LoadedPipeline, str | None]:
-    """Also the requirements to layer on its images."""
+    """Return a request's job, and the requirements to layer on its images."""
     given = read_requirements(request.requirements, findings) if request.requirements else None
     own: str | None
     is_kedro = is_kedro_project(request)
     if is_script(request):
         loaded, own = load_script(request, findings), None
-        if not request.requirements and (file := requirements_file(request, loaded.document)):
+        file = None if request.requirements else requirements_file(request, loaded.document)
+        if file:
             # Nobody asked for this file, so it doesn't stop a run that has no use for it.
-            about_it = findings if not hardware or hardware.builds_images else Findings(force=True)
-            own = read_requirements(file, about_it)
-            findings.extend(about_it)
+            is_used = not hardware or hardware.builds_images
+            file_findings = findings if is_used else Findings(force=True)
+            own = read_requirements(file, file_findings)
+            findings.extend(file_findings)
     elif is_kedro:
         loaded, own = load_kedro_project(request, hardware.clusters if hardware else (), findings)
     else:

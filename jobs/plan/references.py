@@ -13,6 +13,8 @@ _IN_REGISTRY = re.compile(
 
 @dataclass(frozen=True)
 class Reference:
+    """A reference to a registered asset, in a workspace or in a registry."""
+
     name: str
     version: str | None = None
     label: str | None = None
@@ -21,14 +23,17 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
+        """Return the reference that a text spells, or None if it is something else."""
         match = _IN_WORKSPACE.fullmatch(text) or _IN_REGISTRY.fullmatch(text)
         return cls(**match.groupdict()) if match else None
 
     @property
     def means_latest(self) -> bool:
+        """Whether it names the newest version, with `@latest` or with no version at all."""
         return self.version is None and self.label in (None, "latest")
 
     def at(self, version: str) -> Self:
+        """Return a reference to this version of the same asset."""
         return replace(self, version=version, label=None)
 
     def __str__(self) -> str:

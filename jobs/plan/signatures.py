@@ -1,4 +1,4 @@
-"""All that Azure compares before it reuses a step, and what differs between two runs of one."""
+"""A step's signature: all that Azure compares before it reuses an earlier run of the step."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,7 @@ from jobs.spec.job import DataInput
 from jobs.spec.pipeline import Source, sources_of
 
 Signature = dict[str, str]  # a version for each aspect, by the name that a person would give it
+# These keys only describe a job, so a change to one doesn't stop its reuse.
 LABELS = (
     "name",
     "display_name",
@@ -18,12 +19,13 @@ LABELS = (
     "properties",
     "comment",
 )
-FOLLOWS_FROM_OTHERS = ("AMLSTACK_INPUT_", "AMLSTACK_WORD_", VERSIONS_VARIABLE)
+# The variables that start like this only repeat a job's inputs and versions.
+DERIVED_VARIABLES = ("AMLSTACK_INPUT_", "AMLSTACK_WORD_", VERSIONS_VARIABLE)
 _MOST_NAMED = 4
 
 
 def signature(plan: Plan, run_of: Callable[[str], str]) -> Signature:
-    """`run_of` tells one run of an earlier step from another."""
+    """Return a step's signature. `run_of` identifies the run of an earlier step, by its name."""
     job, versions = plan.job, plan.versions
     data = job.to_data()
     aspects: dict[str, object] = {"code": versions.code, "environment": versions.environment}
@@ -38,7 +40,7 @@ def signature(plan: Plan, run_of: Callable[[str], str]) -> Signature:
     aspects |= {
         f"variable {name}": value
         for name, value in job.environment_variables.items()
-        if not name.startswith(FOLLOWS_FROM_OTHERS)
+        if not name.startswith(DERIVED_VARIABLES)
     }
     covered = ("code", "environment", "inputs", "outputs", "environment_variables", *LABELS)
     aspects |= {key: value for key, value in data.items() if key not in covered}
@@ -46,20 +48,25 @@ def signature(plan: Plan, run_of: Callable[[str], str]) -> Signature:
 
 
 def planned_signatures(plan: PipelinePlan) -> dict[str, Signature]:
-    """Before it runs, an earlier step is known only by its own signature."""
+    """Return each step's signature before any has run.
+
+    An earlier step has no run yet, so its own signature identifies it.
+    """
     signatures: dict[str, Signature] = {}
-    for name, part in plan.steps.items():
-        signatures[name] = signature(part, lambda step: version_of(signatures[step]))
+    for name, step in plan.steps.items():
+        signatures[name] = signature(step, lambda earlier: version_of(signatures[earlier]))
     return signatures
 
 
 def why_never_reused(plan: PipelinePlan, name: str) -> str | None:
+    """Return the setting that makes a step run every time, in words, or None."""
     if plan.job.settings.force_rerun:
         return "force_rerun is set"
     return None if plan.job.steps[name].is_deterministic else "is_deterministic is false"
 
 
 def changes(earlier: Signature, now: Signature, plan: Plan) -> str | None:
+    """Return what differs between two signatures of a step, in words, or None if nothing does."""
     changed = [name for name in now | earlier if earlier.get(name) != now.get(name)]
     writers = {f"input {key}": source.step for key, source in sources_of(plan.job).items()}
     named = [f"{name} (from {writers[name]})" if name in writers else name for name in changed]

@@ -25,31 +25,36 @@ def stage_plan(draft: AnyDraft, home: Path) -> AnyPlan:
     stager = _Stager(home)
     if isinstance(draft, Draft):
         return with_versions_variable(_with_git_tags(stager.stage(draft), [draft], home))
-    plan = PipelinePlan(draft.job, {name: stager.stage(part) for name, part in draft.steps.items()})
-    # On the pipeline alone, as a step with a new tag might not be reused.
+    plan = PipelinePlan(draft.job, {name: stager.stage(step) for name, step in draft.steps.items()})
+    # Only the pipeline is tagged, since a step with a new tag might not be reused.
     return with_versions_variable(_with_git_tags(plan, list(draft.steps.values()), home))
 
 
 def with_versions_variable(plan: AnyPlan) -> AnyPlan:
-    """Azure registers a named output with no tags of ours, so the job may write them into it."""
+    """Give each job that registers a named output its versions, in `AMLSTACK_VERSIONS`.
+
+    Azure registers such an output with no tags of ours, so the job can write them into it.
+    """
     return plan.map_jobs(lambda _, each: _with_own_versions_variable(each, plan.steps))
 
 
 def data_versions(job: BaseJob) -> dict[str, str | None]:
+    """Return the version of each data input, apart from those that other steps write."""
     return _Stager(Path()).data_versions(job)
 
 
 def without_token(uri: str) -> str:
+    """Return a URI without its query and its login, either of which may hold a token."""
     address = uri.partition("?")[0]
     scheme, slashes, rest = address.partition("://")
     host, slash, path = rest.partition("/")
-    if "http" in scheme:  # in wasbs:// and abfss://, what precedes the @ is a container
+    if "http" in scheme:  # In wasbs:// and abfss://, what precedes the @ is a container.
         host = host.rpartition("@")[2]
     return scheme + slashes + host + slash + path
 
 
 class _Stager:
-    """Steps often share their files, which are then read once."""
+    """Stages drafts, and reads only once the files that several steps share."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -68,17 +73,18 @@ class _Stager:
                 f"Can't copy the job's files to {self._home} ({error.strerror}). Check the disk "
                 "and the permissions, or set AMLSTACK_HOME to another folder.",
             ) from None
+        remote_code = without_token(job.code) if job.code else None
         return Plan(
             job=job.replace(code=str(code) if code else job.code, environment=environment),
             versions=Versions(
-                code=code.name if code else job.code and without_token(job.code),
+                code=code.name if code else remote_code,
                 environment=environment_version,
                 data=self.data_versions(job),
             ),
         )
 
     def data_versions(self, job: BaseJob) -> dict[str, str | None]:
-        """Not of what other steps write, which has no version yet."""
+        """Return the data inputs' versions. What another step writes has none yet."""
         paths = {k: data.path for k, data in job.data_inputs.items() if k not in sources_of(job)}
         return {
             key: without_token(path) if is_remote(path) else self._data_version(Path(path))
@@ -88,6 +94,7 @@ class _Stager:
     def _stage_environment(
         self, environment: Environment | str | None, files: Tree | None
     ) -> tuple[Environment | str | None, str | None]:
+        """Copy an environment's files, and return it pointing at the copy, with its version."""
         if not isinstance(environment, Environment):
             return environment, environment
         if files is None:
@@ -103,17 +110,19 @@ class _Stager:
 
 
 def _with_git_tags(plan: P, drafts: list[Draft], home: Path) -> P:
+    """Tag the plan with its code's commit, if there is room. Uncommitted code takes precedence."""
     # A staged snapshot has no history of its own, whatever repository it lies in.
     folders = (draft.sources.own_code for draft in drafts)
     own = [
         folder for folder in dict.fromkeys(folders) if folder and not folder.is_relative_to(home)
     ]
-    found = [tags for folder in own if (tags := git_tags(folder))]
+    found = filter(None, map(git_tags, own))
     all_tags = plan.job.tags | max(found, key=lambda each: each["git.dirty"], default={})
     return plan.with_job(tags=all_tags) if len(all_tags) <= MAX_TAGS else plan
 
 
 def _with_own_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan:
+    """Set the variable for one job, with the versions of all the steps that it depends on."""
     job = plan.job
     if not job.command_writes_named_output:
         return plan
@@ -124,6 +133,7 @@ def _with_own_versions_variable(plan: Plan, earlier: Mapping[str, Plan]) -> Plan
             if source.step not in ancestors:
                 ancestors[source.step] = earlier[source.step].versions
                 waiting.append(earlier[source.step].job)
-    told = plan.versions.model_dump() | {"steps": {k: v.model_dump() for k, v in ancestors.items()}}
-    variable = {VERSIONS_VARIABLE: json.dumps(told, sort_keys=True)}
+    steps = {name: versions.model_dump() for name, versions in ancestors.items()}
+    value = plan.versions.model_dump() | {"steps": steps}
+    variable = {VERSIONS_VARIABLE: json.dumps(value, sort_keys=True)}
     return plan.with_job(environment_variables=job.environment_variables | variable)

@@ -1,6 +1,6 @@
 """What only Azure can run: Spark, parallel and AutoML jobs, and registered components.
 
-Their code, environment and data are result to where a command job has them, so that they are
+Their code, environment and data are moved to where a command job has them, so that they are
 versioned and uploaded like any other. The rest goes to Azure as it was written.
 """
 
@@ -17,6 +17,7 @@ _SHARED_KEYS = (
     *("name", "display_name", "experiment_name", "description", "tags"),
     *("inputs", "outputs", "compute", "resources"),
 )
+# The keys under which such a job may have its `code` and its `environment`.
 _PARENTS = ((), ("task",), ("component",), ("component", "task"))
 
 
@@ -37,10 +38,11 @@ class AzureOnlyJob(BaseJob):
 
     @property
     def described(self) -> str:
-        """What it is, in words for a message, such as "a spark job"."""
+        """What the job is, in words for a message, such as "a spark job"."""
         if self.registered_component:
             return f"the registered component {self.registered_component}"
-        return f"{'an' if self.kind[0] in 'ai' else 'a'} {self.kind} job"
+        article = "an" if self.kind[0] in "ai" else "a"
+        return f"{article} {self.kind} job"
 
     def to_job_file(self) -> Data:
         return self.with_own_keys(self._file_keys())
@@ -52,11 +54,12 @@ class AzureOnlyJob(BaseJob):
         return self.with_own_keys(data)
 
     def with_component(self, reference: str) -> "AzureOnlyJob":
+        """Return a copy that runs this registered component."""
         key = "component" if "component" in self.rest else "trial"
         return self.replace(rest=self.rest | {key: reference})
 
     def with_own_keys(self, data: dict[str, Any]) -> dict[str, Any]:
-        """From the keys of a command job to the job as Azure wants it."""
+        """Return the job as Azure wants it, given its keys as a command job would have them."""
         whole = copy.deepcopy(self.rest) | {key: data[key] for key in _SHARED_KEYS if key in data}
         for key, path in self.parents.items():
             if key not in data:
@@ -71,6 +74,7 @@ class AzureOnlyJob(BaseJob):
 
 
 def move_automl_data_to_inputs(document: Document) -> None:
+    """Move an AutoML job's data under `inputs`, where it is bound and uploaded like any other."""
     for key in AUTOML_DATA:
         if key in document.data:
             document.graft(("inputs", key), document, (key,))
@@ -78,7 +82,7 @@ def move_automl_data_to_inputs(document: Document) -> None:
 
 
 def to_azure_only_document(document: Document) -> Document:
-    """A document for a AzureOnlyJob."""
+    """Return a document with the keys that we act on at the top, and the others under `rest`."""
     rest, result = document.below(), Document({}, {(): document.place()})
 
     def move(key: str, parent: KeyPath = ()) -> None:
@@ -89,7 +93,8 @@ def to_azure_only_document(document: Document) -> Document:
         if key in rest.data:
             move(key)
     for key in ("code", "environment"):
-        for parent in [parent for parent in _PARENTS if rest.get(*parent, key)][:1]:
+        parent = next((parent for parent in _PARENTS if rest.get(*parent, key)), None)
+        if parent is not None:
             move(key, parent)
             result.put(("parents", key), list(parent), document.place())
     result.graft(("rest",), rest)

@@ -28,6 +28,8 @@ _DISTRIBUTION_KEYS = {
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
+    """Return a validator that wants the whole text to match. `rule` says the pattern in words."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"Use {rule}.")
@@ -37,11 +39,12 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
 
 
 def _for_text(change: Callable[[str], Any]) -> BeforeValidator:
+    """Return a validator that applies `change` to text, and leaves other values alone."""
     return BeforeValidator(lambda value: change(value) if isinstance(value, str) else value)
 
 
 def _whole_number(value: Any) -> Any:
-    # pydantic would take `true` for 1, and YAML 1.1 reads `010` as 8.
+    """Refuse a boolean, since pydantic would take `true` for 1."""
     if isinstance(value, bool):
         raise ValueError("Give a whole number.")
     return value
@@ -77,7 +80,7 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_blank_keys(cls, data: Any) -> Any:
-        """A key with nothing after it, as when its lines are commented out, isn't there."""
+        """Ignore a key with nothing after it, as when its lines are commented out."""
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return data
@@ -92,10 +95,13 @@ class Model(BaseModel):
         return self.model_copy(update=changes)
 
     def to_data(self) -> dict[str, Any]:
+        """Return the keys and values that differ from their defaults."""
         return self.model_dump(exclude_defaults=True)
 
 
 class DataInput(Model):
+    """An input that is a file or a folder, on this machine, in Azure or on the web."""
+
     PATH = ("inputs", "NAME")
 
     type: AssetType | None = None
@@ -107,6 +113,8 @@ class DataInput(Model):
 
 
 class Output(Model):
+    """A named output of a job. Azure chooses its path unless one is given."""
+
     PATH = ("outputs", "NAME")
 
     type: AssetType | None = None
@@ -115,16 +123,20 @@ class Output(Model):
 
     @property
     def is_mounted(self) -> bool:
-        """Only then does what is written there outlive an eviction."""
+        """Whether it is mounted, so that what is written there outlives an eviction."""
         return self.mode in (None, "rw_mount", "mount")
 
 
 class Build(Model):
+    """A Docker build context."""
+
     path: PathText
     dockerfile_path: PathText = "Dockerfile"
 
 
 class Environment(Model):
+    """An environment written in place: an image, with or without a conda file, or a build."""
+
     PATH = ("environment",)
 
     image: str | None = None
@@ -141,6 +153,8 @@ class Environment(Model):
 
 
 class Distribution(Model):
+    """The framework for which Azure starts a job's processes, and their number."""
+
     PATH = ("distribution",)
 
     type: Annotated[Literal["pytorch", "mpi", "tensorflow", "ray"], AnyCase]
@@ -168,6 +182,8 @@ class Distribution(Model):
 
 
 class Resources(Model):
+    """The number of nodes, and the settings of the container on each."""
+
     PATH = ("resources",)
 
     instance_count: Count = 1
@@ -177,14 +193,18 @@ class Resources(Model):
 
 
 class Limits(Model):
+    """The limits after which Azure cancels a job."""
+
     timeout: Count | None = None  # seconds
 
 
 def _form(value: Any) -> str:
+    """Return the tag of the member of a union that this value is meant to be."""
     return MAPPING_TAG if isinstance(value, dict | Model) else TEXT_TAG
 
 
 def _unwrap_literal(value: Any) -> Any:
+    """Read `{value: X}`, which is the long form of a literal input, as X."""
     return value["value"] if isinstance(value, dict) and value.keys() == {"value"} else value
 
 

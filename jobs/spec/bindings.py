@@ -1,4 +1,4 @@
-"""Fill in a step's `${{parent...}}` expressions from the pipeline around it."""
+"""Fill in a step's bindings, which are its `${{parent...}}` expressions, from its pipeline."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,29 +10,33 @@ from jobs.spec.pipeline import Source
 
 _BINDING = re.compile(r"\$\{\{\s*parent\.([^\s{}]*)\s*\}\}")
 _LEGACY = re.compile(r"\$\{\{\s*((?:inputs|outputs|jobs)\.[\w.]+)\s*\}\}")
-_SLIP = re.compile(
+_MALFORMED = re.compile(
     r"[${]\{+\s*parent\.[\w.]+\s*\}*|\$\{\{\s*\w+\.(inputs|outputs|jobs)\.[\w.]+\s*\}*"
 )
-# These see only the step's own inputs and outputs.
+# An expression under one of these keys means the step's own inputs and outputs.
 _INNER_KEYS = ("command", "component", "trial", "args", "task")
 _FORMS = "${{parent.inputs.NAME}} or ${{parent.jobs.STEP.outputs.NAME}}"
 
 
 @dataclass
 class Scope:
-    """A pipeline, or a pipeline component whose own inputs and outputs are filled in."""
+    """The pipeline that `parent` means in its steps.
+
+    For a nested pipeline, the document is its component, with its own bindings already filled in.
+    """
 
     document: Document
-    prefix: str  # of its steps' names in the flat pipeline
+    prefix: str  # what its steps' names start with in the flat pipeline
     findings: Findings
     used_inputs: set[str] = field(default_factory=set)
-    writers: dict[str, Source] = field(default_factory=dict)  # of each of its outputs
+    writers: dict[str, Source] = field(default_factory=dict)  # by the name of the output
 
     def bind(self, name: str, node: Document) -> dict[str, str]:
-        """Returns which of the step's inputs are just one of the pipeline's."""
+        """Fill in a step's bindings, and return the pipeline input that each input is bound to."""
         bound = {}
         for key in node.names("inputs"):
-            if source := self._bind_input(node, key):
+            source = self._bind_input(node, key)
+            if source:
                 bound[key] = source
         for key in node.names("outputs"):
             self._bind_output(node, key, Source(self.prefix + name, key))
@@ -44,16 +48,18 @@ class Scope:
         return bound
 
     def _bind_input(self, node: Document, key: str) -> str | None:
+        """Fill in one input, and return the name of the pipeline input that it takes, if any."""
         at: KeyPath = ("inputs", key)
         seen = []
-        while True:  # an input may be bound to another step's input
+        while True:  # An input may be bound to another step's input.
             text = _binding_text(node, at)
-            match words := self._words(node, at, text):
-                case ["jobs", step, "inputs", name] if words not in seen:
-                    seen.append(words)
-                    if not self._has(node, at, ("jobs",), step, "step") or not self._has(
-                        node, at, ("jobs", step, "inputs"), name, f"input of {step}"
-                    ):
+            names = self._parse_binding(node, at, text)
+            match names:
+                case ["jobs", step, "inputs", name] if names not in seen:
+                    seen.append(names)
+                    if not self._has(node, at, ("jobs",), step, "step"):
+                        return None
+                    if not self._has(node, at, ("jobs", step, "inputs"), name, f"input of {step}"):
                         return None
                     node.graft(at, self.document, ("jobs", step, "inputs", name))
                 case ["jobs", step, "outputs", name] if re.fullmatch(r"\w+", name):
@@ -68,35 +74,38 @@ class Scope:
                         self._fill_literals(node, below)
                     return None
                 case _:
-                    self._give_up(node, at, f"{text} names nothing that can be read. Use {_FORMS}.")
+                    self._refuse(node, at, f"{text} names nothing that can be read. Use {_FORMS}.")
                     return None
 
     def _take_input(self, node: Document, at: KeyPath, name: str) -> bool:
+        """Copy one of the pipeline's inputs to a step, and return whether it exists."""
         if not self._has(node, at, ("inputs",), name, "input"):
             return False
         self.used_inputs.add(name)
         own = node.below(*at)
         node.graft(at, self.document, ("inputs", name))
-        if isinstance(node.get(*at), dict):  # the step may read the data in a mode of its own
+        if isinstance(node.get(*at), dict):  # The step may read the data in a mode of its own.
             for key in own.data.keys() - {"path", "value"}:
                 node.graft((*at, key), own, (key,))
         return True
 
     def _bind_output(self, node: Document, key: str, writer: Source) -> None:
+        """Record the step as the writer of the pipeline output that it is bound to, if any."""
         at: KeyPath = ("outputs", key)
         text = _binding_text(node, at)
-        match self._words(node, at, text):
+        match self._parse_binding(node, at, text):
             case None:
                 return
             case ["outputs", name]:
                 if not self._has(node, at, ("outputs",), name, "output"):
                     return
             case _:
-                self._give_up(
+                self._refuse(
                     node, at, f"An output can't be {text}. Use ${{{{parent.outputs.NAME}}}}."
                 )
                 return
-        if (first := self.writers.setdefault(name, writer)) != writer:
+        first = self.writers.setdefault(name, writer)
+        if first != writer:
             self.findings.refuse(
                 node.where(*at),
                 f"{first.step} also writes the output '{name}', and one would overwrite the "
@@ -110,12 +119,14 @@ class Scope:
                 node.graft((*at, setting), settings, (setting,))
 
     def _fill_literals(self, node: Document, at: KeyPath) -> None:
-        """As in `compute: ${{parent.inputs.cluster}}`, or in the middle of a text."""
+        """Replace the bindings in a text, such as `compute: ${{parent.inputs.cluster}}`."""
         text, place = node.get(*at), node.place(*at)
-        if slip := _SLIP.search(_BINDING.sub("", text)):
-            self._give_up(node, at, f"'{slip[0]}' is no complete binding. Write {_FORMS}.")
+        typo = _MALFORMED.search(_BINDING.sub("", text))
+        if typo:
+            self._refuse(node, at, f"'{typo[0]}' is no complete binding. Write {_FORMS}.")
             return
-        if not (matches := list(_BINDING.finditer(text))):
+        matches = list(_BINDING.finditer(text))
+        if not matches:
             return
         filled = text
         for match in reversed(matches):
@@ -124,23 +135,24 @@ class Scope:
             if section == "inputs" and not self._has(node, at, ("inputs",), name, "input"):
                 return
             if not isinstance(value, str):
-                self._give_up(
+                self._refuse(
                     node, at, f"Only a literal input can stand here, and {match[0]} is none."
                 )
                 return
             self.used_inputs.add(name)
-            filled = (
-                value
-                if match[0] == text
-                else filled[: match.start()] + value + filled[match.end() :]
-            )
-            if (given := self.document.place("inputs", name)).overridden:
+            if match[0] == text:
+                filled = value  # It stays Unquoted if it was, so it can still become a number.
+            else:
+                filled = filled[: match.start()] + value + filled[match.end() :]
+            given = self.document.place("inputs", name)
+            if given.overridden:
                 place = given
         node.put(at, filled, place)
 
-    def _words(self, node: Document, at: KeyPath, text: str) -> list[str] | None:
-        """Those after `parent`, where the text is one binding."""
-        if legacy := _LEGACY.fullmatch(text):
+    def _parse_binding(self, node: Document, at: KeyPath, text: str) -> list[str] | None:
+        """Return the names after `parent` if the whole text is one binding, or else None."""
+        legacy = _LEGACY.fullmatch(text)
+        if legacy:
             self.findings.refuse(
                 node.where(*at), f"{text} lacks its scope. Write ${{{{parent.{legacy[1]}}}}}."
             )
@@ -148,19 +160,20 @@ class Scope:
         return match[1].split(".") if match else None
 
     def _has(self, node: Document, at: KeyPath, parent: KeyPath, name: str, what: str) -> bool:
+        """Return whether the pipeline has `name` under `parent`, and refuse the binding if not."""
         names = self.document.names(*parent)
         if name not in names:
             remedy = suggest(name, names, f"It has: {', '.join(names) or 'none'}.")
-            self._give_up(node, at, f"The pipeline has no {what} '{name}'. {remedy}")
+            self._refuse(node, at, f"The pipeline has no {what} '{name}'. {remedy}")
         return name in names
 
-    def _give_up(self, node: Document, at: KeyPath, message: str) -> None:
-        """Put something harmless in its place, so that one slip makes one finding."""
+    def _refuse(self, node: Document, at: KeyPath, message: str) -> None:
+        """Refuse a binding and put a placeholder there, so that it is reported only once."""
         self.findings.refuse(node.where(*at), message)
         node.put(at, UNBOUND if at[0] == "inputs" and len(at) == 2 else None, node.place(*at))
 
 
 def _binding_text(node: Document, at: KeyPath) -> str:
-    """A binding may be the whole value, or stand under `path` beside a mode."""
+    """Return the text that may be a binding: the whole value, or its `path` or `value`."""
     forms = (node.get(*at), node.get(*at, "path"), node.get(*at, "value"))
     return next((form.strip() for form in forms if isinstance(form, str)), "")

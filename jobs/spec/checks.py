@@ -1,4 +1,4 @@
-"""Mistakes that span several keys of a job."""
+"""Find the mistakes that span several keys of a command job."""
 
 from jobs.findings import Findings, nearest, suggest
 from jobs.spec import expressions
@@ -9,6 +9,7 @@ _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "NODE_RANK", "MASTER_ADDR
 
 
 def check_job(job: CommandJob, document: Document, findings: Findings) -> None:
+    """Report where a job's command, inputs, outputs, variables and nodes don't fit together."""
     _check_expressions(job, document, findings)
     _check_overridden_inputs(job, document, findings)
     _check_variables(job, document, findings)
@@ -28,6 +29,7 @@ def check_job(job: CommandJob, document: Document, findings: Findings) -> None:
 
 
 def _check_expressions(job: CommandJob, document: Document, findings: Findings) -> None:
+    """Check that each `${{...}}` in the command is well formed, declared and has a value."""
     for piece in expressions.malformed(job.command):
         findings.refuse(
             document.where_in_text(("command",), piece),
@@ -35,7 +37,7 @@ def _check_expressions(job: CommandJob, document: Document, findings: Findings) 
             "${{outputs.NAME}} or $[[--flag ${{inputs.NAME}}]].",
         )
     required = expressions.slots(expressions.resolve_optional(job.command, ()))
-    # From the document, which also has the names that were refused.
+    # These come from the document, since the job lacks the names that were refused.
     declared = {section: list(document.get(section) or ()) for section in ("inputs", "outputs")}
     unused = [name for name in _unused_inputs(job) if not document.place("inputs", name).overridden]
     for slot in expressions.slots(job.command):
@@ -66,13 +68,14 @@ def _unused_inputs(job: CommandJob) -> list[str]:
 
 
 def _check_overridden_inputs(job: CommandJob, document: Document, findings: Findings) -> None:
-    """A misspelt `--set inputs.X` would otherwise train with the old value and say nothing."""
+    """Report a `--set inputs.X` that the command ignores, as a typo would go unnoticed."""
     used = [slot.name for slot in expressions.slots(job.command) if slot.section == "inputs"]
     for name in _unused_inputs(job):
         place = document.place("inputs", name)
         if place.overridden:
             message = f"The command doesn't use an input '{name}'."
-            if match := nearest(name, used):
+            match = nearest(name, used)
+            if match:
                 findings.refuse(place.label, f"{message} Did you mean '{match}'?")
             else:
                 findings.warn(place.label, f"{message} It uses: {', '.join(used) or 'none'}.")

@@ -1,4 +1,7 @@
-"""Join a step to its component: the component's keys, and the checks of its inputs and outputs."""
+"""Join a step to its component: inherit the component's keys, and check the step against it.
+
+A port is an input or an output as the component declares it, with a type and perhaps a default.
+"""
 
 import math
 from pathlib import Path
@@ -20,14 +23,14 @@ _EXAMPLES = {"integer": "a whole number", "number": "a number", "boolean": "true
 
 
 class ComponentFiles:
-    """Each is read once, however many steps use it."""
+    """Reads components' files, each of them once however many steps use it."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
         self._read: dict[Path, Document] = {}
 
     def component_of(self, node: Document, key: str) -> Document | None:
-        """Written in place or in a file. None, and a finding, if that can't be found."""
+        """Return the component that a key holds or names, or report it and return None."""
         given = node.get(key)
         if isinstance(given, dict):
             return node.below(key)
@@ -36,7 +39,8 @@ class ComponentFiles:
                 node.where(key), f"{key} is missing. Name a file, as in `{key}: ./train.yml`."
             )
             return None
-        if not (file := locate(node, (key,), given, self._findings)):
+        file = locate(node, (key,), given, self._findings)
+        if not file:
             return None
         if file not in self._read:
             label = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
@@ -59,7 +63,9 @@ def is_registered(component: object) -> bool:
 
 
 def read_flag(document: Document, key: str, findings: Findings, *, default: bool) -> bool:
-    if (given := document.get(key)) is None:
+    """Return a key's value as a boolean. If it isn't one, report it and return the default."""
+    given = document.get(key)
+    if given is None:
         return default
     try:
         return _FLAG.validate_python(given)
@@ -69,13 +75,15 @@ def read_flag(document: Document, key: str, findings: Findings, *, default: bool
 
 
 def inherit_keys(node: Document, component: Document) -> None:
-    """Give the step what it leaves to its component."""
+    """Copy to a step the keys that its component has and that it doesn't set itself."""
     for key in (*_INHERITED_KEYS, "additional_includes"):
         if node.get(key) is None and component.get(key) is not None:
             node.graft((key,), component, (key,))
     for key in _MERGED_KEYS:
-        kinds = {str(kind).lower() for each in (node, component) if (kind := each.get(key, "type"))}
-        for name in component.names(key) if len(kinds) < 2 else ():
+        types = (each.get(key, "type") for each in (node, component))
+        if len({str(each).lower() for each in types if each}) > 1:
+            continue  # The step has another type of distribution, which takes other keys.
+        for name in component.names(key):
             if node.get(key, name) is None:
                 node.graft((key, name), component, (key, name))
 
@@ -83,9 +91,9 @@ def inherit_keys(node: Document, component: Document) -> None:
 def connect_ports(
     node: Document, written: Document, component: Document, findings: Findings
 ) -> None:
-    """Hold the step's inputs and outputs to the component's, and fill in its defaults.
+    """Check a step's inputs and outputs against its component's, and fill in the defaults.
 
-    `written` is the step before its bindings were filled in, which took their places with them.
+    `written` is the step before its bindings were filled in. It still knows the line of each one.
     """
     for section in ("inputs", "outputs"):
         declared = component.names(section)
@@ -114,9 +122,12 @@ def connect_ports(
 
 
 def _connect_swept(node: Document, name: str, port: Document, findings: Findings) -> None:
+    """Check that the values which a sweep draws for an input fit its port."""
     at, kind = ("search_space", name), str(port.get("type")).lower()
     for path, value in node.texts(*at, "values"):
-        if len(path) == len(at) + 2 and (problem := _problem_with(value, kind, port)):
+        problem = _problem_with(value, kind, port)
+        is_nested = len(path) != len(at) + 2  # A choice may be a search space of its own.
+        if problem and not is_nested:
             findings.refuse(node.where(*path), f"Input '{name}' {problem} ({port.where()}).")
     drawn = str(node.get(*at, "type")).lower()
     if kind == "integer" and drawn in ("uniform", "loguniform", "normal", "lognormal"):
@@ -127,6 +138,7 @@ def _connect_swept(node: Document, name: str, port: Document, findings: Findings
 
 
 def _connect_input(node: Document, name: str, port: Document, findings: Findings) -> None:
+    """Give an input its port's default if it has no value, and check that the value fits."""
     at, kind = ("inputs", name), str(port.get("type")).lower()
     value = node.get(*at)
     if isinstance(value, dict) and value.keys() == {"value"}:
@@ -144,15 +156,17 @@ def _connect_input(node: Document, name: str, port: Document, findings: Findings
     if value in (None, UNBOUND):
         return
     if kind in _LITERAL_TYPES:
-        if problem := _problem_with(value, kind, port):
+        problem = _problem_with(value, kind, port)
+        if problem:
             findings.refuse(node.where(*at), f"Input '{name}' {problem} ({port.where()}).")
         return
-    if isinstance(value, str):  # a path, as a port's default or after --set
+    if isinstance(value, str):  # A port's default or a --set may give data as a bare path.
         node.put((*at, "path"), value, node.place(*at))
     _inherit_settings(node, at, port)
 
 
 def _inherit_settings(node: Document, at: tuple[str, str], port: Document) -> None:
+    """Copy a port's `type` and `mode` to a step's input or output that doesn't set them."""
     for key in ("type", "mode"):
         # The legacy type `path` is a file or a folder.
         is_given = port.get(key) not in (None, "path", *_LITERAL_TYPES)
@@ -161,9 +175,11 @@ def _inherit_settings(node: Document, at: tuple[str, str], port: Document) -> No
 
 
 def _problem_with(value: object, kind: str, port: Document) -> str | None:
+    """Return what is wrong with a literal's value, as the end of a sentence, or None."""
     if not isinstance(value, str):
         return f"is data, but the component takes a {kind}. Give it a value"
-    if (choices := port.get("enum")) and value not in choices:
+    choices = port.get("enum")
+    if choices and value not in choices:
         return f"can't be '{value[:60]}'. Use one of {', '.join(map(str, choices))}"
     if kind not in _EXAMPLES or (kind == "boolean" and value.lower() in ("true", "false")):
         return None

@@ -21,44 +21,54 @@ class Unquoted(str):
 
 @dataclass(frozen=True)
 class Place:
+    """Where a key was written: on a line of a file, or in a flag of the command line."""
+
     source: str  # the file, or the flag
-    folder: Path  # what a relative path typed here is relative to
-    overridden: bool = False
+    folder: Path  # where a relative path that is typed here starts from
+    overridden: bool = False  # whether a flag set it
     line: int | None = None
-    lines: Sequence[str] = field(default=(), compare=False, repr=False)  # of the whole file
+    lines: Sequence[str] = field(default=(), compare=False, repr=False)  # the whole file's text
     replaced: Any = field(default=None, compare=False)  # the file's value, if a flag replaced it
 
     @property
     def label(self) -> str:
+        """The place as a finding shows it, such as `job.yml:3`."""
         return f"{self.source}:{self.line}" if self.line else self.source
 
 
 @dataclass
 class Document:
-    """A step's is put together from several files, and each key keeps its own place."""
+    """Untyped keys and values, with the place where each key was written.
+
+    A step's document is put together from several files, and each key keeps its own place.
+    """
 
     data: dict[str, Any]
     places: dict[KeyPath, Place] = field(default_factory=dict)  # () is the document as a whole
 
     def place(self, *path: str | int) -> Place:
-        """That of the key, or of the nearest parent that is written down."""
+        """Return a key's place, or that of its nearest parent if it isn't written down."""
         while path not in self.places:
             path = path[:-1]
         return self.places[path]
 
     def where(self, *path: str | int) -> str:
+        """Return the label of a key's place, for a finding."""
         return self.place(*path).label
 
     def where_in_text(self, path: KeyPath, piece: str) -> str:
-        """The line of a piece of a value that runs over several lines."""
+        """Return the label of the line that has `piece`, in a value of several lines."""
         place = self.place(*path)
         pattern = re.compile(re.escape(piece) + (r"\b" if piece[-1].isalnum() else ""))
-        for index in range((place.line or len(place.lines) + 1) - 1, len(place.lines)):
+        if not place.line:
+            return place.label
+        for index in range(place.line - 1, len(place.lines)):
             if pattern.search(place.lines[index]):
                 return f"{place.source}:{index + 1}"
         return place.label
 
     def get(self, *path: str | int) -> Any:
+        """Return the value at a path, or None if there is none."""
         value: Any = self.data
         for key in path:
             try:
@@ -68,12 +78,12 @@ class Document:
         return value
 
     def names(self, *path: str | int) -> list[str]:
-        """The keys of a mapping, and none for anything else."""
+        """Return the keys of the mapping at a path, or an empty list for any other value."""
         value = self.get(*path)
         return list(value) if isinstance(value, dict) else []
 
     def texts(self, *path: str | int) -> Iterator[tuple[KeyPath, str]]:
-        """Each piece of text at or below a key."""
+        """Yield each text value at or below a key, with its path."""
         value = self.get(*path)
         if isinstance(value, str):
             yield path, value
@@ -82,7 +92,7 @@ class Document:
                 yield from self.texts(*path, key)
 
     def put(self, path: KeyPath, value: Any, place: Place) -> None:
-        """Set a key, making mappings on the way where there are none."""
+        """Set a key, and make any mappings that are missing on the way to it."""
         parent: Any = self.data
         for depth, key in enumerate(path[:-1], start=1):
             wanted = list if isinstance(path[depth], int) else dict
@@ -97,28 +107,31 @@ class Document:
     def override(self, path: KeyPath, value: Any, flag: str) -> None:
         """Set a key from a flag of the command line, and remember the value that the file gave."""
         place = self.place(*path)
-        replaced = place.replaced if place.overridden and path in self.places else self.get(*path)
+        is_set_again = place.overridden and path in self.places
+        replaced = place.replaced if is_set_again else self.get(*path)
         self.put(path, value, Place(flag, Path.cwd(), overridden=True, replaced=replaced))
 
     def graft(self, path: KeyPath, source: "Document", at: KeyPath = ()) -> None:
-        """Set a key to a copy of one of another document's, with its places."""
+        """Copy the value at `at` in another document to `path` in this one, with its places."""
         value, places = copy.deepcopy(source.get(*at)), source._places_below(at)
         self.put(path, value, places[()])
         self.places |= {(*path, *below): place for below, place in places.items()}
 
     def below(self, *path: str | int) -> "Document":
-        """A copy of a mapping, as a document of its own."""
+        """Return a copy of the mapping at a path, as a document of its own."""
         value = self.get(*path)
         data = copy.deepcopy(value) if isinstance(value, dict) else {}
         return Document(data, self._places_below(path))
 
     def rename(self, parent: KeyPath, old: str, new: str) -> None:
+        """Rename a key of the mapping at `parent`, and keep its places."""
         mapping = self.get(*parent)
         mapping[new] = mapping.pop(old)
         moved = self._places_below((*parent, old))
         self.places |= {(*parent, new, *below): place for below, place in moved.items()}
 
     def _places_below(self, path: KeyPath) -> dict[KeyPath, Place]:
+        """Return the place of each key at or below `path`, by its path from there."""
         places: dict[KeyPath, Place] = {(): self.place(*path)}
         value = self.get(*path)
         if isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""`${{inputs.x}}` and `$[[optional pieces]]` in a command."""
+"""Read the expressions in a command: `${{inputs.x}}`, and optional pieces in `$[[...]]`."""
 
 import re
 from collections.abc import Callable, Container, Iterator
@@ -11,6 +11,8 @@ _TOO_FEW_BRACES = re.compile(r"(?:\$\{|(?<!\$)\{\{) *(?:inputs|outputs)\.\w+ *\}
 
 @dataclass(frozen=True)
 class Slot:
+    """An expression such as `${{inputs.x}}`, which Azure replaces with a value or a path."""
+
     section: str  # inputs or outputs, in a valid command
     name: str
 
@@ -19,11 +21,12 @@ class Slot:
 
 
 def slots(text: str) -> list[Slot]:
+    """Return the `${{...}}` expressions in a text, in order."""
     return [Slot(*match.groups()) for match in _SLOT.finditer(text)]
 
 
 def pieces(text: str) -> Iterator[Slot | str]:
-    """The slots and the text between them, in order."""
+    """Yield the expressions and the text between them, in order."""
     start = 0
     for match in _SLOT.finditer(text):
         yield from filter(None, [text[start : match.start()], Slot(*match.groups())])
@@ -32,7 +35,7 @@ def pieces(text: str) -> Iterator[Slot | str]:
 
 
 def substitute(text: str, fill: Callable[[Slot], str]) -> str:
-    """Fill the slots in one pass, so that a value which looks like a slot stays as it is."""
+    """Replace each expression in one pass, so that a value which looks like one is kept."""
     return _SLOT.sub(lambda match: fill(Slot(*match.groups())), text)
 
 
@@ -47,7 +50,7 @@ def resolve_optional(command: str, set_inputs: Container[str]) -> str:
 
 
 def malformed(command: str) -> Iterator[str]:
-    """The pieces that open like an expression but aren't one."""
+    """Yield the pieces of a command that start like an expression but aren't one."""
     for rest, opener in ((_SLOT.sub("", command), "${{"), (_OPTIONAL.sub("", command), "$[[")):
         for match in re.finditer(re.escape(opener) + r" *[^\s]{0,40}", rest):
             yield match[0]

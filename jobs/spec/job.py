@@ -43,17 +43,18 @@ _REMOTE = re.compile(r"(azureml|runs|models):|[a-z][a-z0-9+]+://|git\+", re.IGNO
 
 
 def is_remote(path: str) -> bool:
-    """Whether a path names something in Azure, on the web or of another step, not a local file."""
+    """Return whether a path names something in Azure, on the web or from another step."""
     is_uri = bool(_REMOTE.match(path)) and not path.lower().startswith("file:")
     return is_uri or path.startswith(BINDING_START)
 
 
 def experiment_named_after(folder: Path) -> str:
+    """Return a valid experiment name that is made from a folder's name."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", folder.name).strip("-_")[:100] or "project"
 
 
 class Labelled(Model):
-    """What every kind of job has, a pipeline included."""
+    """The name, description and tags that every kind of job has, a pipeline included."""
 
     PATH = ()
 
@@ -177,7 +178,7 @@ class BaseJob(Labelled):
 
 
 class _WithCommand(Labelled):
-    """A class of its own, so that `command` comes before `code` in files and in findings."""
+    """Holds `command` apart, so that it comes before `code` in files and in findings."""
 
     command: Command
 

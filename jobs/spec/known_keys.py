@@ -1,4 +1,7 @@
-"""Hold a document to the keys that Azure ML knows, without importing its SDK."""
+"""Check a document against the keys that Azure ML knows, without importing its SDK.
+
+`tools/generate_known_keys.py` writes the table of keys from the SDK's schemas.
+"""
 
 import contextlib
 import functools
@@ -21,7 +24,7 @@ _FORMS = {"keys": "a mapping", "values": "a mapping", "items": "a list"}
 _FORMS |= {"text": "a single value", "typed": "a single value"}
 _COMPONENT_KEYS = ("optional", "default")
 _JOB_SHAPES = ("command", "sweep", "pipeline", "command_step", "sweep_step")
-# What stands in for a broken key, so that the checks which need a whole job can go on.
+# These replace a refused key's value, so that the checks which need a whole job can go on.
 PLACEHOLDERS: dict[str, Any] = {
     "command": "true",
     "environment": {"image": "none"},
@@ -51,18 +54,24 @@ def is_job_key(path: KeyPath) -> bool:
 
 
 def _shapes_at(path: KeyPath, tops: Iterable[Shape]) -> list[Shape]:
+    """Return the shapes that a key has in each of these kinds of document."""
     shapes = list(tops)
     for key in path:
-        shapes = [child for shape in shapes if (child := _child(shape, key))]
+        children = [_child(shape, key) for shape in shapes]
+        shapes = [child for child in children if child]
     return shapes
 
 
 def conform(document: Document, findings: Findings, kind: str) -> None:
-    """Report unknown keys and wrong forms, and leave a document that has neither."""
+    """Report a document's unknown keys and wrongly formed values, and remove them from it.
+
+    `kind` is an entry in the table, such as "command" or "sweep_step".
+    """
     _Conformer(document, _table()[kind], findings).conform((), _table()[kind])
 
 
 def _child(shape: Shape, key: str | int) -> Shape | None:
+    """Return the shape of a key or an item inside `shape`, or None if it can't have that."""
     if "any" in shape:
         return shape
     child: Shape | None
@@ -74,10 +83,13 @@ def _child(shape: Shape, key: str | int) -> Shape | None:
 
 
 class _Conformer:
+    """Walks a document and its shape together."""
+
     def __init__(self, document: Document, top: Shape, findings: Findings) -> None:
         self._document, self._top, self._findings = document, top, findings
 
     def conform(self, path: KeyPath, shape: Shape) -> Any:
+        """Check the value at a path, and return what should stand there."""
         document = self._document
         value = document.get(*path)
         # The job's own program gets these, so they stay as typed whatever they look like.
@@ -107,21 +119,22 @@ class _Conformer:
                 self._refuse_unknown(path, key, shape)
             for key in list(value):
                 child = _child(shape, key) or {"any": True}
-                if child.keys() == {"read_only"}:  # as in the output of `az ml job show`
+                if child.keys() == {"read_only"}:  # `az ml job show` prints such keys.
                     del value[key]
                 else:
                     value[key] = self.conform((*path, key), child)
-        elif isinstance(value, str):
-            return value if verbatim else str(value) if "text" in shape else as_typed(value)
+        elif isinstance(value, str) and not verbatim:
+            return str(value) if "text" in shape else as_typed(value)
         return value
 
     def _refuse_unknown(self, path: KeyPath, key: str, shape: Shape) -> None:
-        """Report the key, then rename or drop it, so that one slip makes one finding."""
+        """Report an unknown key, then rename or drop it, so that a typo is reported once."""
         document = self._document
         mapping, where = document.get(*path), document.where(*path, key)
+        # A key that is allowed in just one other place is misplaced, rather than misspelt.
         paths = list(_paths_to(key, self._top)) if len(path) <= 1 else []
         match = None if len(paths) == 1 else nearest(key, _writable(shape))
-        if not path and isinstance(inputs := document.get("inputs"), dict) and key in inputs:
+        if not path and key in document.names("inputs"):
             match, remedy = None, f"Did you mean 'inputs.{key}'?"
         elif match:
             remedy = f"Did you mean '{match}'?"
@@ -137,7 +150,7 @@ class _Conformer:
         else:
             remedy = f"The keys here are {', '.join(_writable(shape))}."
         message = f"Unknown key '{dotted((*path, key))}'. {remedy}"
-        if path == ("settings",):  # Azure has undocumented ones, and passes over the rest
+        if path == ("settings",):  # Azure has undocumented settings, and ignores unknown ones.
             self._findings.warn(where, message)
             return
         self._findings.refuse(where, message)
@@ -148,18 +161,20 @@ class _Conformer:
 
 
 def as_typed(text: str) -> str | int | float | bool:
-    """A number or a boolean, where the text comes back unchanged when that is written out."""
+    """Return unquoted text as a boolean, or as a number if that prints as the same text."""
     if isinstance(text, Unquoted):
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
         for kind in (int, float):
             with contextlib.suppress(ValueError):
-                if repr(number := kind(text)) == text and text[-1].isdigit():
+                number = kind(text)
+                if repr(number) == text and text[-1].isdigit():
                     return number
     return str(text)
 
 
 def _writable(shape: Shape) -> list[str]:
+    """Return the keys of a shape that a user may write."""
     keys = shape.get("keys", {})
     return [
         key for key, child in keys.items() if child.keys() != {"read_only"} and key != "$schema"
@@ -167,6 +182,7 @@ def _writable(shape: Shape) -> list[str]:
 
 
 def _paths_to(key: str, shape: Shape, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Yield each path in a shape at which a key of this name is allowed."""
     if key in _writable(shape):
         yield (*path, key)
     for name, child in shape.get("keys", {}).items():

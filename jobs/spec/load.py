@@ -1,4 +1,4 @@
-"""A job's name or file, with the command line's overrides, to a checked job or pipeline."""
+"""Load a job from its name or its file, apply the command line's overrides, and check it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,10 +32,10 @@ class Request:
     requirements: Path | None = None  # to layer on the job's image
     kedro_pipeline: str | None = None
     kedro_params: Sequence[str] = ()
-    # A script's: each NAME=PATH, the name of each mounted output, and what follows `--`.
-    data: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    arguments: Sequence[str] = ()
+    # The rest are only for a script.
+    data: Sequence[str] = ()  # each is NAME=PATH
+    outputs: Sequence[str] = ()  # the names of mounted outputs
+    arguments: Sequence[str] = ()  # what follows `--`
 
 
 @dataclass(frozen=True)
@@ -56,19 +56,25 @@ class LoadedPipeline(JobWithSteps[LoadedJob]):
 
 
 def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:
-    """Raises only when nothing can be checked further; see `findings` for the rest."""
+    """Load and check the job file or the built-in job that a request names.
+
+    Mistakes go to `findings`. It raises a RefusedError only when nothing more can be checked.
+    """
     file = _find(request.job)
     builtin = file.resolve().parent == BUILTIN_FOLDER
     document = read_document(file, findings, file.name if builtin else None)
-    for at, _ in list(document.texts()) if builtin else ():
-        if at[-2:] == ("build", "path"):  # the file has the path that is right in a checkout
-            document.put(at, str(IMAGE_FOLDER), document.place(*at))
+    if builtin:
+        # A built-in job's build context is right only in a checkout, not in a wheel.
+        for at, _ in list(document.texts()):
+            if at[-2:] == ("build", "path"):
+                document.put(at, str(IMAGE_FOLDER), document.place(*at))
     return load_document(document, request, findings, builtin=builtin)
 
 
 def load_document(
     document: Document, request: Request, findings: Findings, *, builtin: bool = False
 ) -> LoadedJob | LoadedPipeline:
+    """Apply a request's overrides to a document, and return it as a checked job or pipeline."""
     include_environment(document, findings)  # This comes first, so that --set can change its keys.
     apply_overrides(document, request.overrides, findings)
     implied = (kind for key, kind in _IMPLIED_TYPES.items() if key in document.data)
@@ -83,6 +89,7 @@ def load_document(
 
 
 def _find(name: str) -> Path:
+    """Return the file for a path or for a built-in job's name."""
     file = Path(name)
     try:
         if name in builtin_names() and not file.is_file():
@@ -119,7 +126,7 @@ def _load_pipeline(
     own = document.below()
     for key in ("type", "jobs", "component", "compute", "inputs", "outputs"):
         own.data.pop(key, None)
-    (own.get("settings") or {}).pop("default_compute", None)  # each step now has it
+    (own.get("settings") or {}).pop("default_compute", None)  # Each step has it now.
     literals = {key: document.get("inputs", key) for key in document.names("inputs")}
     used = {name for each in steps.values() for name in each.step.bound.values()}
     pipeline = validate(Pipeline, own, findings).replace(
@@ -137,11 +144,12 @@ def _load_pipeline(
 def _apply_to_steps(
     steps: dict[str, StepDocument], pipeline: Document, request: Request, findings: Findings
 ) -> None:
-    placed = [name for name, each in steps.items() if each.document.get("compute")]
-    if request.compute and placed:
+    """Give the steps the default compute and `--nodes`, and drop display names that clash."""
+    with_compute = [name for name, each in steps.items() if each.document.get("compute")]
+    if request.compute and with_compute:
         findings.note(
             "--compute",
-            f"It is the default, and these steps name their own: {', '.join(placed)}. "
+            f"It is the default, and these steps name their own: {', '.join(with_compute)}. "
             "Change one with --set jobs.STEP.compute=NAME.",
         )
     distributed = [each.document for each in steps.values() if each.document.get("distribution")]
@@ -152,8 +160,8 @@ def _apply_to_steps(
     for document in distributed:
         _set_nodes(document, request, findings)
     default = ("settings", "default_compute")
-    for document in (each.document for name, each in steps.items() if name not in placed):
-        if pipeline.get(*default) and document.get("type") != "spark":  # which needs no cluster
+    for document in (each.document for name, each in steps.items() if name not in with_compute):
+        if pipeline.get(*default) and document.get("type") != "spark":  # Spark needs none.
             document.graft(("compute",), pipeline, default)
     # Azure's history tells the steps apart by their display names alone.
     shown = Counter(str(each.document.get("display_name") or name) for name, each in steps.items())

@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`, spelt as in `az ml`."""
+"""Apply `--set KEY=VALUE`, which is spelt as in `az ml`."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from jobs.spec.document import NULLS, Document, KeyPath, Unquoted, dotted
 from jobs.spec.known_keys import takes_collection
 from jobs.spec.yaml_reader import MAX_DEPTH, read_value
 
-# The names in these may have dots of their own.
+# The names under these keys may have dots of their own.
 _FREE_FORM = re.compile(
     r"((?:jobs\.\w+\.)?(?:trial\.)?(?:environment_variables|properties|tags))\.(.+)"
 )
@@ -17,14 +17,17 @@ _SEGMENT = re.compile(r"([^.\[\]]+)((?:\[\d{1,6}\])*)")
 
 
 def parse_override(pair: str) -> tuple[KeyPath, str]:
+    """Split `KEY=VALUE` into the key's path and the value's text."""
     key, equals, text = pair.partition("=")
     if not equals:
         raise refusal("--set", f"'{pair}' has no value. Write KEY=VALUE, as in inputs.epochs=3.")
-    if free_form := _FREE_FORM.fullmatch(key.strip()):
+    free_form = _FREE_FORM.fullmatch(key.strip())
+    if free_form:
         return (*free_form[1].split("."), free_form[2]), text
     path: list[str | int] = []
     for segment in key.strip().split("."):
-        if not (match := _SEGMENT.fullmatch(segment)):
+        match = _SEGMENT.fullmatch(segment)
+        if not match:
             raise refusal("--set", f"'{key}' is no key. Join names with dots, as in inputs.epochs.")
         path += [match[1], *map(int, re.findall(r"\d+", match[2]))]
     if len(path) > MAX_DEPTH:
@@ -33,6 +36,7 @@ def parse_override(pair: str) -> tuple[KeyPath, str]:
 
 
 def apply_overrides(document: Document, pairs: Iterable[str], findings: Findings) -> None:
+    """Set each `KEY=VALUE` in the document, and report those that can't be applied."""
     for pair in pairs:
         try:
             _apply(document, *parse_override(pair), findings)
@@ -50,22 +54,24 @@ def _apply(document: Document, path: KeyPath, text: str, findings: Findings) -> 
         parent = document.get(*path[:depth])
         if isinstance(key, int) and not (isinstance(parent, list) and key < len(parent)):
             raise refusal(label, f"{dotted(path[:depth])} has no item {key}. Set the whole list.")
-    if path[0] == "jobs" and len(path) > 2 and path[1] not in (steps := document.names("jobs")):
+    steps = document.names("jobs")
+    if path[0] == "jobs" and len(path) > 2 and path[1] not in steps:
         remedy = suggest(str(path[1]), steps, f"It has: {', '.join(steps) or 'none'}.")
         raise refusal(label, f"The pipeline has no step '{path[1]}'. {remedy}")
     if _is_input(path) and document.get(*path, "path") and text not in NULLS:
-        path = (*path, "path")  # as a literal, the data would never be mounted
+        path = (*path, "path")  # As a literal, the data would never be mounted.
     document.override(path, _value(path, text, label, findings), label)
 
 
 def _value(path: KeyPath, text: str, label: str, findings: Findings) -> Any:
+    """Read the text as YAML where the key takes a mapping or a list, and else keep it as typed."""
     if text.startswith(("{", "[")) and takes_collection(_in_job(path)) and not _is_input(path):
         return read_value(text, label, findings)
     return Unquoted(text)
 
 
 def _in_job(path: KeyPath) -> KeyPath:
-    """The same key of a job that is no step."""
+    """Return a path without the `jobs.STEP` that leads to a pipeline's step."""
     return path[2:] if path[0] == "jobs" and len(path) > 2 else path
 
 

@@ -12,13 +12,13 @@ J = TypeVar("J", bound=BaseJob)
 
 
 def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Path | None:
-    """The absolute path, or None and a finding."""
+    """Return the absolute path that a key names, or report that it is missing and return None."""
     place = document.place(*at)
     text = text.removeprefix("file://").removeprefix("file:")
     # A path typed in a shell starts from there, or else from the file's folder as in `az ml`.
     folders = [place.folder, *([document.place().folder] if place.overridden else [])]
-    spellings = [text, text.replace("\\", "/")]  # the second, for a file written on Windows
-    # os.path's functions, because Path's raise on an unknown user or a name that is too long.
+    spellings = [text, text.replace("\\", "/")]  # The second is for a file written on Windows.
+    # Unlike Path, os.path doesn't raise on an unknown user or a name that is too long.
     candidates = [
         folder / os.path.expanduser(spelling)  # noqa: PTH111
         for folder in folders
@@ -39,10 +39,11 @@ def locate(document: Document, at: KeyPath, text: str, findings: Findings) -> Pa
 
 
 def resolve_paths(job: J, document: Document, findings: Findings) -> J:
-    """The job with each local path made absolute, and of the kind that its key wants."""
+    """Return the job with its local paths made absolute, and check each as a file or folder."""
 
     def resolve(at: KeyPath, text: str, wanted: str | None, remedy: str = "") -> str:
-        if is_remote(text) or not (path := locate(document, at, text, findings)):
+        path = None if is_remote(text) else locate(document, at, text, findings)
+        if not path:
             return text
         found = "folder" if path.is_dir() else "file"
         if wanted and found != wanted:
@@ -71,7 +72,7 @@ def resolve_paths(job: J, document: Document, findings: Findings) -> J:
         conda_file = resolve(("environment", "conda_file"), environment.conda_file, "file")
         environment = environment.replace(conda_file=conda_file)
 
-    code = job.code and resolve(("code",), job.code, None)
+    code = resolve(("code",), job.code, None) if job.code else None
     includes = [
         resolve(("additional_includes", index), path, None)
         for index, path in enumerate(job.additional_includes)

@@ -18,6 +18,7 @@ class Source(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
+        """Return the output that `${{parent.jobs.STEP.outputs.NAME}}` names, or else None."""
         match = _UPSTREAM.fullmatch(text)
         return cls(*match.groups()) if match else None
 
@@ -26,6 +27,8 @@ class Source(NamedTuple):
 
 
 class Settings(Model):
+    """A pipeline's `settings`."""
+
     PATH = ("settings",)
 
     continue_on_step_failure: bool = True
@@ -33,17 +36,17 @@ class Settings(Model):
 
 
 class Step(Model):
-    """What a step has beside its job."""
+    """What a pipeline knows about one of its steps, apart from the step's job."""
 
     is_deterministic: bool = True
-    bound: dict[str, str] = {}  # the inputs that take their values from the pipeline's
+    bound: dict[str, str] = {}  # the pipeline input that each of its inputs is bound to, if any
 
 
 class Pipeline(Labelled):
-    """Flat, with each step after those that it needs."""
+    """A pipeline, with any nested ones flattened and each step after those that it needs."""
 
     settings: Settings = Settings()
-    inputs: dict[Key, str] = {}  # the literal ones; data is in the steps that read it
+    inputs: dict[Key, str] = {}  # only literals, since data is copied to the steps that read it
     outputs: dict[Key, Source] = {}
     steps: dict[str, Step] = {}
 
@@ -58,6 +61,6 @@ class Pipeline(Labelled):
 
 
 def sources_of(job: BaseJob) -> dict[str, Source]:
-    """A step's inputs that other steps write."""
+    """Return, for each of a step's inputs that another step writes, the output that it reads."""
     parsed = {key: Source.parse(data.path) for key, data in job.data_inputs.items()}
     return {key: source for key, source in parsed.items() if source}

@@ -26,16 +26,18 @@ Line = tuple[str, str]  # where it is, and its text
 
 
 def read_requirements(file: Path, findings: Findings) -> str:
+    """Return the lines of a requirements file that an image's build can install."""
     return check_requirements(_lines(file, "--requirements", set(), findings), findings)
 
 
 def check_requirements(lines: Iterable[Line], findings: Findings) -> str:
-    """The text of a file with those that can be installed. It is empty if none is left."""
+    """Return the lines that can be installed as one file's text, and report the others."""
     kept = []
     for where, line in lines:
         if not line or _IN_THE_SNAPSHOT.fullmatch(line):
             continue
-        if problem := _problem(line):
+        problem = _problem(line)
+        if problem:
             findings.refuse_unless_forced(
                 where, f"{problem}, or name another list with --requirements."
             )
@@ -45,7 +47,7 @@ def check_requirements(lines: Iterable[Line], findings: Findings) -> str:
 
 
 def as_requirement(line: str) -> Requirement | None:
-    """None for one of pip's options, a bare URL, and what pip can't read."""
+    """Parse a line, or return None for an option, a bare URL or a line that pip can't read."""
     try:
         return Requirement(line.partition(" --")[0])
     except InvalidRequirement:
@@ -53,6 +55,7 @@ def as_requirement(line: str) -> Requirement | None:
 
 
 def _problem(line: str) -> str | None:
+    """Return why an image's build can't install this line, with the remedy, or None."""
     if _LOGIN.search(line):
         return "This URL's login would be in the image. Remove it"
     if _LOCAL_REFERENCE.match(line):
@@ -63,7 +66,7 @@ def _problem(line: str) -> str | None:
 
 
 def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> Iterator[Line]:
-    """With those of each `-r FILE` in its place."""
+    """Yield a file's lines without comments, with each `-r FILE` replaced by that file's lines."""
     if file.resolve() in seen:
         return
     seen.add(file.resolve())
@@ -73,14 +76,16 @@ def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> It
     if not file.is_file() or file.stat().st_size > _MAX_BYTES:
         findings.refuse(named_at, f"{file} is no file of up to 256 KiB. Check the path.")
         return
-    where = held = ""  # of a line that a backslash continues
+    where = unfinished = ""  # the place and the text of a line that a backslash continues
     lines = [*decode(file.read_bytes(), errors="replace").split("\n"), ""]
     for number, raw in enumerate(lines, start=1):
-        where = where if held else f"{file}:{number}"
-        line, held = held + re.sub(r"(^|\s)#.*", "", raw).strip(), ""
+        where = where if unfinished else f"{file}:{number}"
+        line = unfinished + re.sub(r"(^|\s)#.*", "", raw).strip()
+        unfinished = ""
+        included = _INCLUDE.fullmatch(line)
         if line.endswith("\\"):
-            held = f"{line[:-1].rstrip()} "
-        elif included := _INCLUDE.fullmatch(line):
+            unfinished = f"{line[:-1].rstrip()} "
+        elif included:
             yield from _lines(file.parent / included[1], where, seen, findings)
         else:
             yield where, line.rstrip()

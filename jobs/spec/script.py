@@ -1,4 +1,4 @@
-"""A Python script and its flags, as the job file that one would have written for them."""
+"""Turn a Python script and its flags into the job that a job file for them would describe."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from jobs.spec.job import BaseJob, experiment_named_after, is_remote
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
 
 _LAUNCHER = "python -m amlstack_runtime.launch"
-_MARKS_OF_A_PROJECT = (".git", ".amlignore", "pyproject.toml", "requirements.txt", "setup.py")
+_PROJECT_FILES = (".git", ".amlignore", "pyproject.toml", "requirements.txt", "setup.py")
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 _RELATIVE_IMPORT = re.compile(rb"(?m)^from \.")
 _ASSET = re.compile(r"[\w-]{2,}(:[\w.-]+|@latest)")
@@ -25,26 +25,33 @@ _PAIR = re.compile(r"([-+]{0,2}[A-Za-z][\w.-]*=)(.+)", re.ASCII | re.DOTALL)
 
 
 def is_script(request: Request) -> bool:
+    """Return whether a request names a Python script, and refuse a script's flags if not."""
     found = request.job.lower().endswith(".py")
     if not found and (request.data or request.outputs):
-        flag, key = (
-            ("--data", "inputs.NAME.path=PATH") if request.data else ("--output", "outputs.NAME=")
-        )
+        flag = "--data" if request.data else "--output"
+        key = "inputs.NAME.path=PATH" if request.data else "outputs.NAME="
         raise refusal(flag, f"It is for a Python script. In a job, use --set {key}.")
     return found
 
 
 def launches_a_script(job: BaseJob) -> bool:
-    """Also true of the job file that was printed for one."""
+    """Return whether a job was made from a script, or from the job file printed for one."""
     return job.command_contains(_LAUNCHER)
 
 
 class Script(NamedTuple):
+    """A script to run, and the code that is uploaded with it."""
+
     file: Path
     code: Path  # the folder that is sent with it, or the file alone
 
     @classmethod
     def of(cls, request: Request) -> Self:
+        """Find a request's script, and choose its code.
+
+        The code is the folder that `--set code` names, or else the current project, or else the
+        script's own folder. In a personal folder, such as the home folder, it is the script alone.
+        """
         given = Path(request.job)
         if not given.is_file():
             neighbours = [str(path) for path in given.parent.glob("*.py")]
@@ -64,11 +71,12 @@ class Script(NamedTuple):
 
     @property
     def folder(self) -> Path:
+        """The folder in which the job starts."""
         return self.code if self.code.is_dir() else self.code.parent
 
     @property
     def command(self) -> str:
-        """What follows `python`. A relative import works only in a module."""
+        """The words after `python`. A script with a relative import has to run as a module."""
         name = self.file.relative_to(self.folder)
         if len(name.parts) > 1 and _RELATIVE_IMPORT.search(self.file.read_bytes()):
             return f"-m {shlex.quote('.'.join(name.with_suffix('').parts))}"
@@ -76,6 +84,7 @@ class Script(NamedTuple):
 
 
 def load_script(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:
+    """Return the checked job that runs a request's script."""
     script = Script.of(request)
     data: dict[str, Any] = {"experiment_name": experiment_named_after(script.folder)}
     document = Document(data, {(): Place(request.job, Path.cwd())})
@@ -89,7 +98,10 @@ def load_script(request: Request, findings: Findings) -> LoadedJob | LoadedPipel
 
 
 def requirements_file(request: Request, document: Document) -> Path | None:
-    """None where the environment brings its own packages: a registered one, or a conda file."""
+    """Return the `requirements.txt` beside a script or at the top of its code, if there is one.
+
+    A registered environment or a conda file brings its own packages, so it gets None.
+    """
     if isinstance(document.get("environment"), str) or document.get("environment", "conda_file"):
         return None
     script = Script.of(request)
@@ -102,12 +114,12 @@ def _overrides(request: Request) -> dict[str, str]:
 
 
 def _is_project(folder: Path) -> bool:
-    """Then all of it is sent, so that relative paths mean the same on a node."""
-    return not _is_personal(folder) and any((folder / n).exists() for n in _MARKS_OF_A_PROJECT)
+    """Return whether a folder is a project, which is sent whole to keep its relative paths."""
+    return not _is_personal(folder) and any((folder / n).exists() for n in _PROJECT_FILES)
 
 
 def _is_personal(folder: Path) -> bool:
-    """Never to be uploaded whole, even if it is a repository of settings."""
+    """Return whether a folder must never be uploaded whole, even if it looks like a project."""
     home = Path.home().resolve()
     return folder in (
         home,
@@ -117,7 +129,7 @@ def _is_personal(folder: Path) -> bool:
 
 
 def _declare(document: Document, request: Request) -> list[str]:
-    """Put in the job's inputs and outputs. Returns the words that follow the script's name."""
+    """Add the job's inputs and outputs, and return the words that follow the script's name."""
     arguments = ScriptArguments(request.arguments)
     document.data["inputs"] = {"num_machines": "1"}
     named = [("inputs", "--data", name, {"path": path}) for name, path in map(_data, request.data)]
@@ -138,6 +150,7 @@ def _declare(document: Document, request: Request) -> list[str]:
 
 
 def _data(text: str) -> tuple[str, str]:
+    """Return the name and the path that a `--data` flag gives."""
     match = re.fullmatch(rf"({_NAME})=(.*)", text, re.DOTALL)
     name, path = match.groups() if match else ("data", text)
     if re.fullmatch(r"[\w-]{1,255}", path) and not Path(path).exists():
@@ -148,6 +161,12 @@ def _data(text: str) -> tuple[str, str]:
 
 
 class ScriptArguments:
+    """The arguments after `--`, as words of a command in which each value is an input.
+
+    That lets `--set`, `compare` and the studio know a value by its name, and keeps it from running
+    as shell code.
+    """
+
     def __init__(self, words: Sequence[str]) -> None:
         self._words = list(words)
         try:
@@ -161,21 +180,23 @@ class ScriptArguments:
 
     @property
     def outputs(self) -> list[str]:
+        """The names of the outputs that the arguments use."""
         return [slot.name for slot in self._slots if slot.section == "outputs"]
 
     def add_flag(self, section: str, key: str, *, flag: str, given_by: str) -> None:
-        """After `flag`, unless the user has given it a place."""
-        if (slot := Slot(section, key)) in self._slots:
+        """Pass an input or an output after `flag`, unless the arguments already use it."""
+        slot = Slot(section, key)
+        if slot in self._slots:
             return
         if any(word.partition("=")[0] == flag for word in self._words):
             raise refusal(
                 given_by, f"It gives the script {flag}, and so do the arguments after --. Keep one."
             )
-        # Last, since a script's subcommand must come before its flags.
+        # It goes last, since a script's subcommand must come before its flags.
         self._words += [flag, str(slot)]
 
     def as_command(self, taken: Iterable[str]) -> tuple[list[str], dict[str, str]]:
-        """The words, and the inputs that they use. None of those has a name that is `taken`."""
+        """Return the words, and the new inputs that they use, whose names avoid `taken`."""
         inputs: dict[str, str] = {}
         used = set(taken)
 
@@ -183,7 +204,8 @@ class ScriptArguments:
             key = stem = re.sub(r"\W+", "_", name).strip("_")[:60]
             count = 1
             while key in used:
-                key = f"{stem}_{(count := count + 1)}"
+                count += 1
+                key = f"{stem}_{count}"
             used.add(key)
             inputs[key] = value
             slot = Slot("inputs", key)
@@ -196,7 +218,8 @@ class ScriptArguments:
                 )
             if not word or word == "--" or _FLAG.fullmatch(word):
                 return shlex.quote(word)
-            if pair := _PAIR.fullmatch(word):
+            pair = _PAIR.fullmatch(word)
+            if pair:
                 return pair[1] + as_input(*pair.groups())
             return as_input(before if _FLAG.fullmatch(before) else "argument", word)
 

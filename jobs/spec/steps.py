@@ -1,4 +1,4 @@
-"""From a pipeline's document to a flat list of steps, each with the document of a single job."""
+"""Turn a pipeline's document into a flat list of steps, each with the document of one job."""
 
 import graphlib
 import itertools
@@ -21,8 +21,10 @@ _STEP_NAME = re.compile(r"[a-z_][a-z0-9_]{0,99}")
 
 @dataclass
 class StepDocument:
+    """A step of the flat pipeline, with its bindings filled in, that is ready to be loaded."""
+
     document: Document
-    kind: str  # that of its loader
+    kind: str  # the `kind` of the loader that makes its job
     step: Step
 
     @property
@@ -31,6 +33,10 @@ class StepDocument:
 
 
 def take_type(document: Document, findings: Findings, implied: str) -> str:
+    """Check a document's `type`, write it back in lower case, and return it.
+
+    `implied` is used where the type is missing or unknown.
+    """
     given = document.get("type")
     kind = str(given or implied).strip().lower()
     if kind not in TYPES:
@@ -49,6 +55,8 @@ def has_steps(document: Document) -> bool:
 
 
 class Flattener:
+    """Reads a pipeline's steps, and replaces each nested pipeline with the steps inside it."""
+
     def __init__(self, findings: Findings) -> None:
         self._findings, self._files = findings, ComponentFiles(findings)
         self._steps: dict[str, StepDocument] = {}
@@ -56,7 +64,7 @@ class Flattener:
         self._nodes_seen = 0
 
     def flatten(self, pipeline: Document) -> tuple[dict[str, StepDocument], dict[str, Source]]:
-        """The steps, each after those that it needs, and the writer of each pipeline output."""
+        """Return the steps in an order that can run, and the writer of each pipeline output."""
         scope = Scope(pipeline, "", self._findings)
         self._expand(scope, depth=0)
         self._check_unused(scope)
@@ -73,10 +81,11 @@ class Flattener:
     def join_component(
         self, node: Document, written: Document, key: str, table: str
     ) -> Document | None:
-        """Read the node's component, and connect the two."""
+        """Read a node's component, connect the two, and return it if it can be found."""
         return self._files.join(node, written, key, table)
 
     def _expand(self, scope: Scope, depth: int) -> None:
+        """Add the steps of one pipeline, which may be a nested one."""
         pipeline = scope.document
         if not pipeline.names("jobs"):
             self._findings.refuse(
@@ -144,17 +153,21 @@ class Flattener:
             self._findings.refuse(node.where(), f"Two steps would be called {flat}. Rename one.")
 
     def _check_unused(self, scope: Scope) -> None:
+        """Report overridden inputs that no step reads, and outputs that no step writes."""
         pipeline = scope.document
         for name in pipeline.names("inputs"):
             place = pipeline.place("inputs", name)
             if place.overridden and name not in scope.used_inputs:
                 message = f"No step uses an input '{name}'."
-                if match := nearest(name, scope.used_inputs):
+                match = nearest(name, scope.used_inputs)
+                if match:
                     self._findings.refuse(place.label, f"{message} Did you mean '{match}'?")
                 else:
                     used = ", ".join(sorted(scope.used_inputs)) or "none"
                     self._findings.warn(place.label, f"{message} They use: {used}.")
-        for name in pipeline.names("outputs") if not self._findings.refused else ():
+        if self._findings.refused:
+            return  # A refused step or binding may be the writer.
+        for name in pipeline.names("outputs"):
             if name not in scope.writers:
                 self._findings.warn(
                     pipeline.where("outputs", name),
@@ -162,24 +175,24 @@ class Flattener:
                 )
 
     def _writer(self, source: Source) -> Source:
-        """The step behind a nested pipeline's output."""
+        """Follow a nested pipeline's output to the step inside that writes it."""
         while source.step in self._nested and source.output in self._nested[source.step].writers:
             source = self._nested[source.step].writers[source.output]
         return source
 
     def _connect(self, node: Document) -> dict[str, str]:
-        """Point the inputs at their writers. Returns where each step that it needs is named."""
+        """Point a step's inputs at their writers, and return where it names each of them."""
         needs = {}
         for key in node.names("inputs"):
             at = ("inputs", key, "path")
-            if not (named := Source.parse(str(node.get(*at)))):
+            named = Source.parse(str(node.get(*at)))
+            if not named:
                 continue
             source, place = self._writer(named), node.place(*at)
             if source.step not in self._steps and source.step not in self._nested:
-                continue  # its component is missing, which has been reported
-            if (
-                outputs := self._outputs_of(source.step)
-            ) is not None and source.output not in outputs:
+                continue  # Its component is missing, which has been reported.
+            outputs = self._outputs_of(source.step)
+            if outputs is not None and source.output not in outputs:
                 remedy = suggest(source.output, outputs, f"It has: {', '.join(outputs) or 'none'}.")
                 self._findings.refuse(
                     place.label, f"The step {source.step} has no output '{source.output}'. {remedy}"
@@ -193,13 +206,14 @@ class Flattener:
         return needs
 
     def _outputs_of(self, name: str) -> list[str] | None:
-        """None where only Azure knows them."""
+        """Return the names of a step's outputs, or None if only Azure knows them."""
         if name in self._nested:
             return list(self._nested[name].writers)
         step = self._steps[name]
         return step.loader.outputs(step.document)
 
     def _in_order(self, needs: dict[str, dict[str, str]]) -> list[str]:
+        """Return the steps' names, each after those that it needs, and refuse a cycle."""
         try:
             return list(graphlib.TopologicalSorter(needs).static_order())
         except graphlib.CycleError as error:

@@ -13,6 +13,7 @@ from jobs.spec.job import COMPONENT_KEYS, CommandJob, Data, as_job_file, take
 from jobs.spec.known_keys import as_typed
 
 MAX_TRIALS = 1000
+SWEEP_KEYS = ("sampling_algorithm", "search_space", "objective", "early_termination", "limits")
 _TRIAL_KEYS = (*COMPONENT_KEYS, "environment_variables", "resources", "distribution")
 UNSAMPLED = "0"  # the value of a swept input until a trial is drawn
 _EXPRESSION_KEYS = {
@@ -34,7 +35,7 @@ Intervals = Annotated[int, Field(ge=0)]
 
 
 class Expression(Model):
-    """What one parameter is drawn from. The bounds of the log types are exponents."""
+    """The distribution that one parameter is drawn from. A log type's bounds are exponents."""
 
     type: Annotated[
         Literal[
@@ -83,6 +84,8 @@ def _typed_choice(value: Any) -> Any:
 
 
 class Sampling(Model):
+    """How a sweep chooses the parameters of each trial."""
+
     type: Annotated[Literal["random", "grid", "bayesian"], AnyCase]
     seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
     rule: Annotated[Literal["random", "sobol"], AnyCase] | None = None
@@ -90,22 +93,26 @@ class Sampling(Model):
 
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:
-        if self.type != "random" and (foreign := self.model_fields_set - {"type"}):
+        foreign = self.model_fields_set - {"type"}
+        if self.type != "random" and foreign:
             raise ValueError(f"Only random takes {', '.join(sorted(foreign))}. Remove it.")
         return self
 
     @property
     def base(self) -> float:
+        """The base of the exponents in the log types."""
         return math.e if self.logbase in (None, "e") else float(str(self.logbase))
 
 
 class Objective(Model):
+    """The metric by which trials are ranked, and whether less or more is better."""
+
     goal: Annotated[Literal["minimize", "maximize"], AnyCase]
     primary_metric: Annotated[str, Field(min_length=1)]
 
 
 class Policy(Model):
-    """When a trial is stopped early. Each report of the primary metric is one interval."""
+    """The rule for stopping a trial early. Each report of the primary metric is one interval."""
 
     type: Annotated[Literal["bandit", "median_stopping", "truncation_selection"], AnyCase]
     evaluation_interval: Intervals | None = None
@@ -117,20 +124,23 @@ class Policy(Model):
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:
         given = self.model_fields_set - {"type", "evaluation_interval", "delay_evaluation"}
-        if given not in (choices := _POLICY_KEYS[self.type]):
+        choices = _POLICY_KEYS[self.type]
+        if given not in choices:
             wanted = " or ".join(map("".join, choices)) or "nothing"
             raise ValueError(f"Beside the intervals, {self.type} takes {wanted}. Give just that.")
         return self
 
 
 class SweepLimits(Limits):
+    """The limits of a sweep. `timeout` is for all its trials together."""
+
     max_total_trials: Trials
     max_concurrent_trials: Trials | None = None
     trial_timeout: Count | None = None
 
 
 class SweepJob(CommandJob):
-    """The trial's keys are at the top, and each swept parameter is one of its inputs."""
+    """A sweep, held as its trial's command job with an input for each swept parameter."""
 
     sampling_algorithm: Annotated[
         Sampling, BeforeValidator(lambda v: {"type": v} if isinstance(v, str) else v)
@@ -166,7 +176,7 @@ class SweepJob(CommandJob):
 
     def longest_seconds(self, runs_at_once: int) -> int | None:
         rounds = math.ceil(self.trials / runs_at_once)
-        of_trials = self.limits.trial_timeout and self.limits.trial_timeout * rounds
+        of_trials = self.limits.trial_timeout * rounds if self.limits.trial_timeout else None
         return min(filter(None, [self.limits.timeout, of_trials]), default=None)
 
     def to_job_file(self) -> Data:
@@ -199,7 +209,7 @@ class SweepJob(CommandJob):
 
     @property
     def trials(self) -> int:
-        """How many there are at most."""
+        """The largest number of trials that it can run."""
         most = self.limits.max_total_trials
         if self.sampling_algorithm.type != "grid":
             return most
@@ -207,13 +217,12 @@ class SweepJob(CommandJob):
 
     @property
     def concurrent_trials(self) -> int:
+        """The largest number of trials that run at once."""
         return min(self.trials, self.limits.max_concurrent_trials or MAX_TRIALS)
 
     def trial(self, parameters: Mapping[str, str]) -> CommandJob:
+        """Return the command job of the trial that has these parameters."""
         data = {key: value for key, value in self.to_data().items() if key not in SWEEP_KEYS}
         return CommandJob.model_validate(data).replace(
             inputs=self.inputs | dict(parameters), limits=Limits(timeout=self.limits.trial_timeout)
         )
-
-
-SWEEP_KEYS = ("sampling_algorithm", "search_space", "objective", "early_termination", "limits")

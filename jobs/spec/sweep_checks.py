@@ -8,10 +8,11 @@ from jobs.spec.document import Document
 from jobs.spec.sweep import UNSAMPLED, SweepJob
 
 _SUPPORTED = {"grid": ("choice",), "bayesian": ("choice", "uniform", "quniform")}
-_LARGEST_EXPONENT = 700  # past it, e to the power is no float
+_LARGEST_EXPONENT = 700  # e to a much larger power overflows a float
 
 
 def sweep_as_inputs(document: Document, findings: Findings) -> None:
+    """Add an input for each swept parameter, and make the command use those inputs."""
     space = document.names("search_space")
     for name in space:
         if document.get("inputs", name) is not None:
@@ -33,11 +34,13 @@ def sweep_as_inputs(document: Document, findings: Findings) -> None:
         )
         return UNSAMPLED
 
-    if isinstance(command := document.get("command"), str):
+    command = document.get("command")
+    if isinstance(command, str):
         document.data["command"] = expressions.substitute(command, as_input)
 
 
 def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None:
+    """Report where a sweep's search space, sampling, policy and command don't fit together."""
     sampling, policy = sweep.sampling_algorithm.type, sweep.early_termination
     used = {slot.name for slot in expressions.slots(sweep.command) if slot.section == "inputs"}
     for name, expression in sweep.search_space.items():
@@ -72,17 +75,18 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
 
 
 def _check_exponents(sweep: SweepJob, name: str, where: str, findings: Findings) -> None:
+    """Report `loguniform` bounds that look like the wanted values rather than their logarithms."""
     low, high = sweep.search_space[name].min_value, sweep.search_space[name].max_value
     base = sweep.sampling_algorithm.base
     overflows = high * math.log(base) > _LARGEST_EXPONENT
-    said = f"The bounds of '{name}' are exponents"
+    cause = f"The bounds of '{name}' are exponents"
     remedy = "Give their logarithms."
     if low > 0 and base > 1:
         exponents = f"{math.log(low, base):.4g} and {math.log(high, base):.4g}"
         remedy = f"For {low:g} to {high:g}, write {exponents}."
     if overflows:
-        findings.refuse(where, f"{said}, and too large. {remedy}")
+        findings.refuse(where, f"{cause}, and too large. {remedy}")
     elif 0 < low < high < 1:
         findings.warn(
-            where, f"{said}, so it is drawn from {base**low:.6g} to {base**high:.6g}. {remedy}"
+            where, f"{cause}, so it is drawn from {base**low:.6g} to {base**high:.6g}. {remedy}"
         )

@@ -1,4 +1,4 @@
-"""Type a document, and turn pydantic's errors into findings with a line and a remedy."""
+"""Turn a document into a model, with a line and a remedy for each of its mistakes."""
 
 import copy
 import re
@@ -49,6 +49,7 @@ def validate(model: type[P], document: Document, findings: Findings) -> P:
 
 
 def _replace_with_placeholder(data: dict[str, Any], path: KeyPath) -> None:
+    """Replace or remove a refused value, so that the rest of the job can be checked."""
     section = str(path[0])
     if section in PLACEHOLDERS:
         data[section] = PLACEHOLDERS[section]

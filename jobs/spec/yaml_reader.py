@@ -31,6 +31,7 @@ _Entries = dict[str, tuple[Node, Node]]  # a mapping's keys and values, by the t
 
 
 def read_document(file: Path, findings: Findings, label: str | None = None) -> Document:
+    """Read a YAML file that holds a mapping. Findings call it `label`, or else by its path."""
     label = label or str(file)
     try:
         with file.open("rb") as stream:
@@ -58,11 +59,13 @@ def read_document(file: Path, findings: Findings, label: str | None = None) -> D
 
 
 def read_value(text: str, label: str, findings: Findings) -> Any:
-    """A mapping or a list typed on the command line."""
+    """Read a mapping or a list that was typed on the command line."""
     return _Reader(text, label, Path(), findings, numbered=False).read()
 
 
 class _Reader:
+    """Reads one YAML text into plain values, and records the place of each key."""
+
     def __init__(
         self, text: str, label: str, folder: Path, findings: Findings, *, numbered: bool = True
     ) -> None:
@@ -103,7 +106,8 @@ class _Reader:
         return refusal(self._where(line), message)
 
     def _syntax_error(self, error: Any) -> RefusedError:
-        if hasattr(error, "position"):  # the reader's, about one character
+        """Return a refusal that names the likeliest cause of one of ruamel's errors."""
+        if hasattr(error, "position"):  # This is a ReaderError, which is about one character.
             line = self._text.count("\n", 0, error.position) + 1
             return self.refusal_at(line, "This line has a control character. Remove it.")
         line = error.problem_mark.line + 1
@@ -121,6 +125,7 @@ class _Reader:
         )
 
     def check_size(self, line: int, depth: int, values: int) -> None:
+        """Raise a refusal if the nesting, the number of values or the text is past its limit."""
         if depth > MAX_DEPTH:
             raise self.refusal_at(line, f"This is nested over {MAX_DEPTH} levels deep. Flatten it.")
         if values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:

@@ -16,7 +16,7 @@ from jobs.stacks.project import project_folder
 
 _MAX_BYTES = 4 * 2**20
 _SAVED_OUTPUTS = "pass saved outputs with --stack-outputs FILE"
-# What Pulumi says, and what we say instead.
+# Each pattern matches one of Pulumi's errors, and the value is our message for it.
 _FAILURES = {
     r"no stack named|stack .* not found": (
         "There is no such stack. See `pulumi stack ls`, or make it: `pulumi up --stack {stack}`."
@@ -32,12 +32,15 @@ _FAILURES = {
 
 @dataclass(frozen=True)
 class Stack:
+    """A stack that is up, as its outputs describe it."""
+
     name: str
     outputs: StackOutputs
-    folder: Path  # what the local sources of its data start from
+    folder: Path  # where the relative paths of its data's sources start from
 
 
 def read_stack(name: str | None, saved: Path | None) -> Stack:
+    """Read a stack's outputs from the file `saved` if one is given, and else from Pulumi."""
     folder = project_folder() or Path.cwd()
     if saved:
         return Stack(name or saved.stem, _parse(_read_saved(saved), str(saved), None), folder)
@@ -58,7 +61,8 @@ def _read_saved(file: Path) -> bytes:
 
 def _ask_pulumi(name: str, folder: Path) -> bytes:
     where = f"--stack {name}"
-    if not (pulumi := shutil.which("pulumi")):
+    pulumi = shutil.which("pulumi")
+    if not pulumi:
         raise refusal(
             where,
             "The Pulumi CLI isn't on the PATH. Install it (https://www.pulumi.com/docs/install/), "
@@ -79,11 +83,11 @@ def _ask_pulumi(name: str, folder: Path) -> bytes:
         ) from None
     if done.returncode == 0:
         return done.stdout
-    said = done.stderr.decode(errors="replace").strip()
+    stderr = done.stderr.decode(errors="replace").strip()
     for pattern, message in _FAILURES.items():
-        if re.search(pattern, said):
+        if re.search(pattern, stderr):
             raise refusal(where, message.format(stack=shlex.quote(name)))
-    raise refusal(where, f"Pulumi can't read the stack: {said[-300:]}")
+    raise refusal(where, f"Pulumi can't read the stack: {stderr[-300:]}")
 
 
 def _parse(data: bytes, where: str, name: str | None) -> StackOutputs:

@@ -1,4 +1,4 @@
-"""The Pulumi project around the current folder, and its stack files."""
+"""Find the Pulumi project around the current folder, and read its stack files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,15 @@ from jobs.spec.yaml_reader import read_document
 
 @dataclass(frozen=True)
 class StackFile:
+    """What a `Pulumi.NAME.yaml` says, which can be read before the stack is up."""
+
     config: StackConfig
     subscription_id: str | None
     folder: Path
 
 
 def project_folder() -> Path | None:
+    """Return the nearest folder at or above the current one that has a Pulumi.yaml."""
     here = Path.cwd()
     return next((each for each in (here, *here.parents) if (each / "Pulumi.yaml").is_file()), None)
 
@@ -25,7 +28,10 @@ def project_folder() -> Path | None:
 def read_stack_file(
     stack: str, folder: Path | None = None, *, only: str | None = None
 ) -> StackFile:
-    """With `only`, mistakes under other keys don't matter."""
+    """Read and check a stack's file, without running Pulumi.
+
+    With `only`, just that top-level key is read, so mistakes under other keys don't matter.
+    """
     name = stack.rpartition("/")[2]
     folder = folder or project_folder() or Path.cwd()
     file = folder / f"Pulumi.{name}.yaml"
@@ -51,6 +57,7 @@ def read_stack_file(
 
 
 def _is_ours(key: str, folder: Path) -> bool:
+    """Return whether a config key belongs to the project, rather than to a provider."""
     namespace, colon, _ = key.partition(":")
     project = folder / "Pulumi.yaml"
     name = read_document(project, Findings()).get("name") if project.is_file() else "amlstack"
@@ -58,6 +65,7 @@ def _is_ours(key: str, folder: Path) -> bool:
 
 
 def _plain(value: Any) -> Any:
+    """Return a document's value with each scalar as a plain string, or as None for a null."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from infra.config.fields import did_you_mean
 from jobs.findings import Findings
+from jobs.plan.signatures import FOLLOWS_FROM_OTHERS
 from jobs.spec.components import take_keys
 from jobs.spec.job import AnyCase, AssetType, Count
 from jobs.spec.known_keys import STAND_INS, conform
@@ -58,6 +59,7 @@ def test_the_field_types_and_constants_are_where_they_were():
     assert TypeAdapter(Count).validate_python("2") == 2
     assert TypeAdapter(AssetType).validate_python("URI_FILE") == "uri_file"
     assert AnyCase.func(" A") == "a"
+    assert "AMLSTACK_INPUT_" in FOLLOWS_FROM_OTHERS
     assert STAND_INS["command"] == "true"
     assert r"\u00a0" in FALSE_SPACES
     assert did_you_mean("sise", ["size"]) == "Did you mean 'size'?"

@@ -1,4 +1,4 @@
-"""Slips in a command that the shell would run as something else."""
+"""Find the typos in a command that the shell would run as something else."""
 
 import re
 import unicodedata
@@ -16,6 +16,8 @@ _FOLDED_BACKSLASH = re.compile(r"(?<=\s)\\ +(--?[a-zA-Z][\w.-]*)")
 
 
 def lint_command(command: str, document: Document, findings: Findings) -> None:
+    """Refuse look-alike characters, a flag that starts a line, and a stray backslash."""
+
     def refuse(piece: str, message: str) -> None:
         findings.refuse(document.where_in_text(("command",), piece), message)
 
@@ -40,6 +42,7 @@ def lint_command(command: str, document: Document, findings: Findings) -> None:
 
 
 def _outside_quotes(pattern: re.Pattern[str], command: str) -> Iterator[re.Match[str]]:
+    """Yield the matches that are neither in quotes nor in an array."""
     quotings = quoting_at_marks(pattern.sub(lambda match: match[0] + MARK, command))
     for match, quoting in zip(pattern.finditer(command), quotings, strict=True):
         if quoting in (Quoting.NONE, Quoting.ASSIGNMENT) and not _in_array(command, match.start()):
@@ -47,5 +50,5 @@ def _outside_quotes(pattern: re.Pattern[str], command: str) -> Iterator[re.Match
 
 
 def _in_array(command: str, position: int) -> bool:
-    """Inside `ARGS=(...)`, each line may start with a flag."""
+    """Return whether a position is inside `ARGS=(...)`, where a line may start with a flag."""
     return command.rfind("=(", 0, position) > command.rfind(")", 0, position)

@@ -1,4 +1,4 @@
-"""What a script would stumble over on a node."""
+"""Find what would go wrong on a node for a script that is submitted without a job file."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from jobs.spec.job import BaseJob
 from jobs.spec.load import Request
 from jobs.spec.script import Script
 
-_KNOWS_OF_RANKS = re.compile(
+_DISTRIBUTED_CODE = re.compile(
     rb"init_(process_group|device_mesh|distributed)|\b(WORLD_SIZE|RANK|Topology)\b"
     rb"|\b(import|from) +(accelerate|composer|deepspeed|ignite|(pytorch_)?lightning|mmengine"
     rb"|pytorch_accelerated|transformers|trl)\b"
@@ -19,6 +19,7 @@ _ON_EVERY_NODE = (".", "logs", "outputs")
 
 
 def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings) -> None:
+    """Check that a script is uploaded, that its paths exist on a node, and that it uses ranks."""
     script = Script.of(request)
     if script.file not in code.values():
         findings.refuse(request.job, "The script is ignored. Name it after a ! in .amlignore.")
@@ -26,10 +27,11 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
     own = [file for name, file in code.items() if not name.startswith("amlstack_runtime/")]
     findings.note(request.job, f"Its code is {script.code}, with {len(own)} file(s).")
     for key, value in job.inputs.items():
-        if isinstance(value, str) and (remedy := _remedy_for_path(key, value, script, code)):
+        remedy = _remedy_for_path(key, value, script, code) if isinstance(value, str) else None
+        if remedy:
             findings.warn(request.job, f"A node in Azure won't have {value}. {remedy}")
     sources = (file.read_bytes() for file in own if file.suffix == ".py")
-    if job.layout.world_size > 1 and not any(map(_KNOWS_OF_RANKS.search, sources)):
+    if job.layout.world_size > 1 and not any(map(_DISTRIBUTED_CODE.search, sources)):
         findings.warn(
             request.job,
             f"Nothing in the code seems to join a process group, so it would run as "
@@ -38,21 +40,21 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
 
 
 def _remedy_for_path(key: str, text: str, script: Script, code: Tree) -> str | None:
-    """None unless the text names something that is only on this machine."""
-    # os.path's, because Path's raise on an unknown user or a name that is too long.
+    """Return the remedy if an argument names a path that only this machine has, or else None."""
+    # Unlike Path, os.path doesn't raise on an unknown user or a name that is too long.
     path = os.path.expanduser(text)  # noqa: PTH111
     if text.isdecimal() or not os.path.exists(path):  # noqa: PTH110
         return None
 
-    def is_there(name: str) -> bool:
+    def is_on_a_node(name: str) -> bool:
         is_sent = any(each == name or each.startswith(f"{name}/") for each in code)
         return is_sent or name.partition("/")[0] in _ON_EVERY_NODE
 
-    if is_there(Path(text).as_posix()):
+    if is_on_a_node(Path(text).as_posix()):
         return None
     whole = Path(path).resolve()
-    if whole.is_relative_to(script.folder) and is_there(
-        name := whole.relative_to(script.folder).as_posix()
-    ):
-        return f"There it is {name}, so give that."
+    if whole.is_relative_to(script.folder):
+        name = whole.relative_to(script.folder).as_posix()
+        if is_on_a_node(name):
+            return f"There it is {name}, so give that."
     return f"Pass it with --data {key}=PATH, or for writing with --output {key}."

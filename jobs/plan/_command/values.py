@@ -25,7 +25,10 @@ _UNSAFE_PLACES = {
 
 
 def secure_command(job: CommandJob, document: Document, findings: Findings) -> CommandJob:
-    """The job with its optional pieces decided, and its unset inputs gone."""
+    """Return the job with each unsafe value in a variable, and without its unset inputs.
+
+    The optional pieces of the command are kept or dropped here too.
+    """
     inputs = {name: value for name, value in job.inputs.items() if value is not None}
     with_values = {name for name, value in inputs.items() if value not in NULLS}
     command = expressions.resolve_optional(job.command, with_values)
@@ -57,7 +60,7 @@ def secure_command(job: CommandJob, document: Document, findings: Findings) -> C
 
 
 def pasted_text(value: DataInput | str | None) -> str | None:
-    """What Azure pastes for an input, unless that is a path of its own making."""
+    """Return the text that Azure pastes for an input, or None if it makes up a path itself."""
     if isinstance(value, DataInput):
         is_uri = is_remote(value.path) and not Source.parse(value.path)
         return value.path if value.mode == "direct" and is_uri else None
@@ -65,14 +68,15 @@ def pasted_text(value: DataInput | str | None) -> str | None:
 
 
 def _check_choices(name: str, quoting: Quoting, document: Document, findings: Findings) -> None:
-    """Azure pastes each draw itself, so none can travel in a variable."""
+    """Refuse a sweep's unsafe choices. Azure pastes each itself, so none can be in a variable."""
     for at, text in document.texts("search_space", name, "values"):
         escapes = _ESCAPES_QUOTES.get(quoting)
-        if escapes.search(text) if escapes else not _is_safe_to_paste(text, quoting):
+        is_safe = not escapes.search(text) if escapes else _is_safe_to_paste(text, quoting)
+        if not is_safe:
             findings.refuse(
                 document.where(*at),
-                f"This value of '{name}' would be read as shell code. Put its slot in single "
-                "quotes and outside `sh -c`, or pass a plain name for it.",
+                f"This value of '{name}' would be read as shell code. Put its expression in "
+                "single quotes and outside `sh -c`, or pass a plain name for it.",
             )
 
 
@@ -82,6 +86,7 @@ def _is_safe_to_paste(text: str, quoting: Quoting) -> bool:
 
 
 def _through_variables(name: str, text: str, quoting: Quoting, variables: dict[str, str]) -> str:
+    """Add a value to `variables`, and return the shell text that expands to it."""
     variable = f"AMLSTACK_INPUT_{name}"
     words = re.findall(r"[^ ]+", text)
     # Unquoted, a variable splits at spaces as a plain value does, but also at line breaks, and

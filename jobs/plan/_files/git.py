@@ -6,7 +6,10 @@ from pathlib import Path
 
 
 def git_tags(code: Path) -> dict[str, str]:
-    """Empty outside a repository. The remote is left out, as its URL can hold a token."""
+    """Return the commit, the branch and whether there are changes, or nothing outside git.
+
+    The remote is left out, since its URL can hold a token.
+    """
     folder = code if code.is_dir() else code.parent
     status = ["status", "--porcelain=v2", "--branch", "--", "."]
     try:

@@ -1,4 +1,7 @@
-"""Which paths the ignore files leave out: `.amlignore` if there is one, else git's rules."""
+"""Decide which files are left out of a snapshot: ignored ones, clutter and secrets.
+
+The ignore rules are those of `.amlignore` if the code has one at its top, and else git's.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,9 +12,24 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from jobs.spec.text import decode
 
+_CLUTTER = (".git", ".amlstack", "__pycache__", ".DS_Store")
+_SECRET_NAME = re.compile(
+    r"\.env(\..+)?|.+\.env|\.envrc|\.netrc|\.git-credentials|\.ssh|\.azure"
+    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk)|credentials.*\.ya?ml",
+    re.IGNORECASE,
+)
+# This wants a body after the header, so that code which only names the header isn't a key.
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )"
+)
+_KEY_SUFFIXES = (".key", ".pem")
+_LARGEST_KEY_FILE = 64 * 1024
+
 
 @dataclass(frozen=True)
 class Rule:
+    """One pattern of an ignore file."""
+
     base: str  # the ignore file's folder, ending in a slash
     regex: re.Pattern[str]
     ignores: bool  # False after `!`
@@ -21,41 +39,41 @@ class Rule:
 
 @dataclass(frozen=True)
 class IgnoreRules:
-    """The rules in force in one folder, the strongest last."""
+    """The rules that apply in one folder, with the strongest last."""
 
     file_names: tuple[str, ...]
     rules: tuple[Rule, ...] = ()
 
     @classmethod
     def above(cls, root: Path) -> Self:
-        """The rules that `root` inherits, before its own file is read."""
+        """Return the rules that `root` inherits, before its own ignore file is read."""
         if (root / ".amlignore").is_file():
             return cls((".amlignore",))
-        none = cls((".gitignore",))
+        empty = cls((".gitignore",))
         chain = [root, *root.parents]
         top = next((folder for folder in chain if (folder / ".git").exists()), chain[-1])
-        rules = none._with_file(top / ".git" / "info" / "exclude", top)
+        rules = empty._with_file(top / ".git" / "info" / "exclude", top)
         for folder in reversed(chain[: chain.index(top)]):
             rules = rules.entering(folder.parent)
             rule = rules.match(folder, is_folder=True)
             if rule and rule.ignores:
                 # The user named this folder, so it is no part of the project that ignores it.
-                rules = none
+                rules = empty
         return cls((".gitignore", ".amlignore"), rules.rules)
 
     def entering(self, folder: Path) -> Self:
+        """Return these rules with those of a folder's own ignore files added."""
         rules = self
         for name in self.file_names:
             rules = rules._with_file(folder / name, folder)
         return rules
 
     def match(self, path: Path, *, is_folder: bool) -> Rule | None:
-        """The rule that decides about this entry. Its parents are taken to be kept."""
+        """Return the rule that decides about an entry, assuming that its parents are kept."""
         text = path.as_posix()
         for rule in reversed(self.rules):
-            if (is_folder or not rule.folders_only) and rule.regex.fullmatch(
-                text[len(rule.base) :]
-            ):
+            applies = is_folder or not rule.folders_only
+            if applies and rule.regex.fullmatch(text[len(rule.base) :]):
                 return rule
         return None
 
@@ -69,6 +87,7 @@ class IgnoreRules:
 
 
 def _parse(line: str, base: str) -> Rule | None:
+    """Return the rule on a line of an ignore file, or None if the line has none."""
     # pathspec's patterns also match all that lies below a match, which would let `!src/` bring
     # back src/.env. So each is rewritten into a form whose full match is the entry itself.
     line = re.sub(r"(?<!\\) +$", "", line)
@@ -78,7 +97,7 @@ def _parse(line: str, base: str) -> Rule | None:
         text = text.removesuffix(name) + ("**/?*" if name == "**" else "?*")
     try:
         pattern = GitIgnoreSpecPattern(text)
-    except (ValueError, re.error):  # git also passes over a broken pattern
+    except (ValueError, re.error):  # Git also ignores a broken pattern.
         return None
     if pattern.regex is None or pattern.include is None:
         return None
@@ -87,33 +106,23 @@ def _parse(line: str, base: str) -> Rule | None:
     )
 
 
-_CLUTTER = (".git", ".amlstack", "__pycache__", ".DS_Store")
-_SECRET_NAME = re.compile(
-    r"\.env(\..+)?|.+\.env|\.envrc|\.netrc|\.git-credentials|\.ssh|\.azure"
-    r"|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk)|credentials.*\.ya?ml",
-    re.IGNORECASE,
-)
-# The header and then a body, so that code which only names the header is not taken for a key.
-_PRIVATE_KEY = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----(\s|\\[rn])+([A-Za-z0-9+/]{16}|[\w-]+: )"
-)
-_KEY_SUFFIXES = (".key", ".pem")
-_LARGEST_KEY_FILE = 64 * 1024
-
-
 def is_clutter(path: Path, *, is_folder: bool) -> bool:
-    """Version control, caches and virtual environments, whatever the last are called."""
+    """Return whether this is version control, a cache or a virtual environment of any name."""
     if path.name in _CLUTTER or (is_folder and path.name == ".venv"):
         return True
     return is_folder and ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists())
 
 
 def is_never_data(name: str) -> bool:
-    """By name alone, as data has too many files to read each for a key."""
+    """Return whether a name is that of clutter or a secret.
+
+    Data has too many files to read each one in search of a private key.
+    """
     return name in _CLUTTER or bool(_SECRET_NAME.fullmatch(name))
 
 
 def is_secret(path: Path, *, is_folder: bool) -> bool:
+    """Return whether an entry has the name of a secret, or holds a private key."""
     names = [path.name, path.resolve().name] if path.is_symlink() else [path.name]
     if any(_SECRET_NAME.fullmatch(name) for name in names):
         return True

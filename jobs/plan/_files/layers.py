@@ -1,4 +1,4 @@
-"""A requirements file layered on a job's image, as a build context of its own."""
+"""Layer a requirements file on a job's image, which makes a build context of its own."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,7 @@ from jobs.spec.job import BaseJob, Build, Environment, is_remote
 from jobs.spec.text import decode
 
 _FILE = "amlstack-requirements.txt"
-# Holding torch to what the image has turns a silent swap of its CUDA build into an error.
+# Pinning torch to the image's version turns a silent swap of its CUDA build into an error.
 _LAYER = f"""
 COPY {_FILE} /tmp/{_FILE}
 RUN python -m pip list --format=freeze | sed -nE '/^torch(vision)?==/Ip' > /tmp/keep.txt \\
@@ -21,12 +21,15 @@ RUN python -m pip list --format=freeze | sed -nE '/^torch(vision)?==/Ip' > /tmp/
 
 
 def layered_requirements(requirements: str | None, files: Tree | None) -> str:
-    """Those to be layered, or those in a build context that was printed with its layer."""
+    """Return the requirements to layer, or else those that a build context already layers."""
     file = (files or {}).get(_FILE)
-    return requirements or (decode(file.read_bytes(), errors="replace") if file else "")
+    if requirements:
+        return requirements
+    return decode(file.read_bytes(), errors="replace") if file else ""
 
 
 def can_layer(job: BaseJob, findings: Findings) -> bool:
+    """Return whether packages can be added to the job's image, and refuse the job if not."""
     environment = job.environment
     if (
         not isinstance(environment, Environment)
@@ -46,7 +49,7 @@ def can_layer(job: BaseJob, findings: Findings) -> bool:
 def layered(
     environment: Environment | str | None, files: Tree | None, requirements: str | None
 ) -> Iterator[tuple[Environment | str | None, Tree | None]]:
-    """The environment and its files with the layer on top, for as long as the block lasts."""
+    """Yield the environment and its files with the layer added. They last as long as the block."""
     if requirements is None or not isinstance(environment, Environment):
         yield environment, files
         return

@@ -19,21 +19,22 @@ MAX_VERSIONED_FILES = 100_000
 
 
 def version_of(value: object) -> str:
-    """Of anything that JSON can hold."""
+    """Return a version that is computed from any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:VERSION_LENGTH]
 
 
 def tree_version(tree: Tree) -> str:
-    """From the relative paths, the bytes and the executable bits; never from times or location."""
+    """Return a version from the files' relative paths, bytes and executable bits alone."""
     return version_of(
         {name: [file_digest(file), _is_executable(file)] for name, file in tree.items()}
     )
 
 
 def data_version(path: Path) -> str | None:
-    """That of a local input, or None if it is too large or can't be read through."""
+    """Return a local input's version, or None if it is too large or can't be read."""
     try:
-        if len(found := all_files(path, MAX_VERSIONED_FILES)) > MAX_VERSIONED_FILES:
+        found = all_files(path, MAX_VERSIONED_FILES)
+        if len(found) > MAX_VERSIONED_FILES:
             return None
         tree = only_data(found) if path.is_dir() else data_files(path)
         if sum(file.stat().st_size for file in tree.values()) > MAX_VERSIONED_BYTES:
@@ -44,9 +45,10 @@ def data_version(path: Path) -> str | None:
 
 
 def stage(tree: Tree, home: Path) -> Path:
-    """A copy of the files, in a folder that is named by their version."""
+    """Copy the files to a folder that is named by their version, and return that folder."""
     snapshots = settings.home_folder(home, "snapshots")
-    if is_intact(known := snapshots / tree_version(tree)):
+    known = snapshots / tree_version(tree)
+    if is_intact(known):
         return known
     with tempfile.TemporaryDirectory(prefix=".staging-", dir=snapshots) as scratch:
         copy = Path(scratch, "copy")
@@ -55,7 +57,7 @@ def stage(tree: Tree, home: Path) -> Path:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy / name)
             (copy / name).chmod(0o755 if _is_executable(file) else 0o644)
-        # The copy names itself, as a file may have been edited since it was first read.
+        # The version is taken from the copy, as a file may have been edited since it was read.
         target = snapshots / tree_version({name: copy / name for name in tree})
         with FileLock(snapshots / ".lock"):
             if not is_intact(target):
@@ -65,11 +67,12 @@ def stage(tree: Tree, home: Path) -> Path:
 
 
 def is_intact(snapshot: Path) -> bool:
-    """Whether a staged snapshot is there, and still holds what its name says."""
+    """Return whether a staged snapshot exists, and still holds what its name says."""
     return snapshot.is_dir() and tree_version(all_files(snapshot)) == snapshot.name
 
 
 def file_digest(file: Path) -> str:
+    """Return a file's SHA-256, in hexadecimal."""
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -1,4 +1,4 @@
-"""The local files that a job's code and environment are made from."""
+"""Find the local files that a job's code and environment are made from."""
 
 import functools
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from jobs.findings import Findings
 from jobs.plan._files.tree import Tree, package_files, select_files
 from jobs.shipped import PACKAGES_FOLDER
-from jobs.spec.job import Environment, is_remote
+from jobs.spec.job import BaseJob, Environment, is_remote
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 
@@ -17,8 +17,10 @@ _CODE_SUFFIXES = (".py", ".ipynb", ".sh")
 
 @dataclass(frozen=True)
 class Sources:
+    """The local files of a job's code and environment."""
+
     code: Tree | None  # None where the job has no local code
-    own_code: Path | None  # where it is the user's
+    own_code: Path | None  # the code's folder or file, unless it is a built-in job's
     environment: Tree | None  # a build context or a conda file
     # Python looks beside a script, so one in a subfolder wouldn't find the runtime at the top.
     needs_python_path: bool = False
@@ -26,7 +28,7 @@ class Sources:
 
 
 class SourceFinder:
-    """Steps often share a folder, which is then walked once."""
+    """Finds jobs' files, and walks only once a folder that several steps share."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
@@ -35,11 +37,13 @@ class SourceFinder:
         self._runtime = package_files(PACKAGES_FOLDER / RUNTIME)
 
     def find(self, loaded: LoadedJob) -> Sources:
+        """Return a job's files, with `amlstack_runtime` added if the job mentions it."""
         job, where = loaded.job, loaded.document.where
         environment = None
         if isinstance(job.environment, Environment):
             build = job.environment.build
-            if path := _existing(build.path if build else job.environment.conda_file):
+            path = _existing(build.path if build else job.environment.conda_file)
+            if path:
                 environment = self._files(path, where("environment"))
 
         if loaded.builtin and job.code is None:
@@ -49,11 +53,8 @@ class SourceFinder:
         if job.code and root is None:
             return Sources(None, None, environment)
         # A script's code is a whole project, whose data would otherwise be sent twice.
-        paths = (
-            _existing(each.path) for each in job.data_inputs.values() if launches_a_script(job)
-        )
-        data = [path for path in paths if path and not any(path.glob("*.py"))]  # no package
-        code = self._code(root, where("code"), frozenset(data)) if root else {}
+        without = _local_data(job) if launches_a_script(job) else frozenset()
+        code = self._code(root, where("code"), without) if root else {}
         for path in filter(None, map(_existing, job.additional_includes)):
             code = code | self._included(path, code, where("additional_includes"))
         if self._findings.refused or f"{RUNTIME}/__init__.py" in code:
@@ -71,6 +72,7 @@ class SourceFinder:
         return self._trees[root, without]
 
     def _code(self, root: Path, where: str, without: frozenset[Path]) -> Tree:
+        """Return the files of a code folder, and warn about that folder only the first time."""
         if (root, without) in self._trees:
             return self._trees[root, without]
         code = self._files(root, where, without)
@@ -86,15 +88,23 @@ class SourceFinder:
         return code
 
     def _included(self, path: Path, code: Tree, where: str) -> Tree:
+        """Return the files of one of a component's `additional_includes`."""
         prefix = f"{path.name}/" if path.is_dir() else ""
         files = {prefix + name: file for name, file in self._files(path, where).items()}
-        if clashes := [name for name, file in files.items() if code.get(name, file) != file]:
+        clashes = [name for name, file in files.items() if code.get(name, file) != file]
+        if clashes:
             self._findings.refuse(where, f"The code has a {clashes[0]} already. Rename one.")
         return files
 
 
+def _local_data(job: BaseJob) -> frozenset[Path]:
+    """Return the paths of a job's local data, apart from folders that also hold Python code."""
+    paths = (_existing(each.path) for each in job.data_inputs.values())
+    return frozenset(path for path in paths if path and not any(path.glob("*.py")))
+
+
 def _existing(path: object) -> Path | None:
-    """Loading makes a path absolute if it exists, and reports it if not."""
+    """Return a local path that exists, or None. Loading has already reported a missing one."""
     if isinstance(path, str) and not is_remote(path) and Path(path).is_absolute():
         return Path(path) if Path(path).exists() else None
     return None

@@ -1,4 +1,4 @@
-"""Choose the files of a snapshot."""
+"""Choose the files of a snapshot, which is the copy of its code that a job runs."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ Tree = dict[str, Path]  # a file's path in the snapshot, and where it is now
 def select_files(
     root: Path, where: str, findings: Findings, without: Collection[Path] = ()
 ) -> Tree:
-    """The files below `root` that are neither ignored, clutter nor secret."""
+    """Return the files below `root` that are neither ignored, clutter nor secret."""
     if not root.is_dir():
         tree = {root.name: root}
     else:
@@ -36,13 +36,14 @@ def select_files(
 
 
 def data_files(root: Path) -> Tree:
-    """What counts of a data input. Ignore files are for code, and often ignore all data."""
+    """Return a data input's files. Ignore files don't apply, since they often ignore all data."""
     if not root.is_dir():
         return {root.name: root} if root.is_file() else {}
     return only_data(all_files(root))
 
 
 def only_data(tree: Tree) -> Tree:
+    """Return the regular files that aren't clutter or secrets, going by their names."""
     return {
         name: file
         for name, file in tree.items()
@@ -51,7 +52,7 @@ def only_data(tree: Tree) -> Tree:
 
 
 def all_files(root: Path, most: int = sys.maxsize) -> Tree:
-    """Whatever the ignore files say. It stops just past `most`."""
+    """Return every file below `root`, ignored or not, but stop soon after `most` of them."""
     tree: Tree = {}
     seen = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
@@ -67,11 +68,13 @@ def all_files(root: Path, most: int = sys.maxsize) -> Tree:
 
 
 def package_files(package: Path) -> Tree:
-    """One of our own packages, wherever it is installed and whatever is ignored there."""
+    """Return the Python files of one of our own packages, whatever the ignore files say."""
     return {file.relative_to(package.parent).as_posix(): file for file in package.rglob("*.py")}
 
 
 class _Walk:
+    """One walk through a folder, which never enters a folder that is left out."""
+
     def __init__(
         self, root: Path, where: str, findings: Findings, without: Collection[Path]
     ) -> None:
@@ -87,7 +90,7 @@ class _Walk:
         except OSError as error:
             self._findings.refuse(
                 self._where,
-                f"Can't read {error.filename} ({error.strerror}). Mend it, or ignore it.",
+                f"Can't read {error.filename} ({error.strerror}). Fix it, or ignore it.",
             )
             return {}
         if self._entries_left <= 0:
@@ -116,11 +119,14 @@ class _Walk:
             self._entries_left -= 1
             if path.is_file():
                 yield relative, path
-            elif not is_folder:
-                self._skip(relative, "a dangling link or no regular file")
-            elif (real := path.resolve()) == self._home:
                 continue
-            elif any(parent.is_relative_to(real) for parent in real_parents):
+            if not is_folder:
+                self._skip(relative, "a dangling link or no regular file")
+                continue
+            real = path.resolve()
+            if real == self._home:
+                continue
+            if any(parent.is_relative_to(real) for parent in real_parents):
                 self._skip(relative, "a link to a folder that contains it")
             elif len(real_parents) > MAX_DEPTH:
                 self._findings.refuse(
@@ -132,6 +138,7 @@ class _Walk:
                 yield from self._files(path, f"{relative}/", rules, (*real_parents, real))
 
     def _is_left_out(self, path: Path, relative: str, rules: IgnoreRules, is_folder: bool) -> bool:
+        """Return whether to skip an entry. A `!` rule that names it exactly always keeps it."""
         if self._without and (path.resolve() if path.is_symlink() else path) in self._without:
             return True
         rule = rules.match(path, is_folder=is_folder)
@@ -167,4 +174,5 @@ def _check_size(tree: Tree, where: str, findings: Findings) -> None:
 
 
 def _some(names: list[str]) -> str:
+    """Return the first few names, and the number of the others."""
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
