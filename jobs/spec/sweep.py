@@ -64,6 +64,7 @@ class Expression(Model):
         return self
 
     def to_data(self) -> dict[str, Any]:
+        """Return the keys that were given, even those that equal their placeholder defaults."""
         return self.model_dump(exclude_unset=True)
 
     @property

@@ -75,6 +75,7 @@ class _Reader:
         self._values = self._characters = 0  # so far, with the aliases expanded
 
     def read(self) -> Any:
+        """Return the value of the text's one document, or None if it is empty."""
         found = _MISPLACED_LOOKALIKE.search(self._text)
         if found:
             line = self._text.count("\n", 0, found.start()) + 1
@@ -163,6 +164,7 @@ class _CheckingComposer(Composer):
         self._nesting = self._values = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        """Check the next event, and compose its node. ruamel calls this for every node."""
         event = self.parser.peek_event()
         self._values += 1
         self._reader.check_size(_line(event), self._nesting, self._values)

@@ -10,10 +10,10 @@ from jobs.findings import Findings
 from jobs.plan.signatures import FOLLOWS_FROM_OTHERS
 from jobs.spec.components import take_keys
 from jobs.spec.job import AnyCase, AssetType, Count
-from jobs.spec.known_keys import STAND_INS, conform
+from jobs.spec.known_keys import conform
 from jobs.spec.steps import Flattener, is_registered
 from jobs.spec.text import FALSE_SPACES
-from jobs.spec.validation import validate
+from jobs.spec.validation import STAND_INS, validate
 from jobs.spec.yaml_reader import read_document
 
 
