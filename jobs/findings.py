@@ -1,12 +1,16 @@
-"""What we have to say about a request: where, what is wrong, and what to do."""
+"""Findings: the errors, warnings and notes about a request, each with its place and remedy."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infra._wording import nearest as nearest
+from infra._wording import suggest as suggest
+
 
 class Level(StrEnum):
+    """How serious a finding is."""
+
     ERROR = "error"  # can't work, or surely wastes money
     WARNING = "warning"  # risky
     NOTE = "note"
@@ -14,6 +18,8 @@ class Level(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One error, warning or note. `where` is its place, such as `job.yml:3` or a flag."""
+
     level: Level
     where: str
     message: str
@@ -31,7 +37,10 @@ class RefusedError(Exception):
 
 
 class Findings:
-    """Collects findings, so that the user gets them all at once."""
+    """Collects findings, so that the user gets them all at once.
+
+    With `force`, what `refuse_unless_forced` reports is only a warning.
+    """
 
     def __init__(self, *, force: bool = False) -> None:
         self._force = force
@@ -44,6 +53,7 @@ class Findings:
         self._found.update(dict.fromkeys(findings))
 
     def refuse(self, where: str, message: str) -> None:
+        """Record an error. This doesn't raise, so that the other checks can go on."""
         self.extend([Finding(Level.ERROR, where, message)])
 
     def refuse_unless_forced(self, where: str, message: str) -> None:
@@ -57,36 +67,21 @@ class Findings:
         self.extend([Finding(Level.NOTE, where, message)])
 
     def note_once(self, where: str, message: str) -> None:
-        """For what may be true of every step of a pipeline."""
+        """Record a note unless its message is there already, as from another pipeline step."""
         if all(finding.message != message for finding in self):
             self.note(where, message)
 
     @property
     def refused(self) -> bool:
+        """Whether any finding is an error."""
         return any(finding.level is Level.ERROR for finding in self)
 
     def raise_if_refused(self) -> None:
+        """Raise a RefusedError with all the findings, if any of them is an error."""
         if self.refused:
             raise RefusedError(self)
 
 
 def refusal(where: str, message: str) -> RefusedError:
-    """For the one finding after which nothing more can be checked."""
+    """Return the error to raise for a finding after which nothing more can be checked."""
     return RefusedError([Finding(Level.ERROR, where, message)])
-
-
-def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` is most likely a slip for."""
-    by_plain = {_plain(choice): choice for choice in choices}
-    matches = difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7)
-    longer = [plain for plain in by_plain if len(word) > 3 and plain.startswith(_plain(word))]
-    return by_plain[(matches or longer)[0]] if matches or len(longer) == 1 else None
-
-
-def suggest(word: str, choices: Iterable[str], otherwise: str) -> str:
-    match = nearest(word, choices)
-    return f"Did you mean '{match}'?" if match else otherwise
-
-
-def _plain(word: str) -> str:
-    return word.lower().replace("_", "").replace("-", "")

@@ -1,14 +1,16 @@
-"""What the sections of the configuration share."""
+"""The base class and the field types that the sections of the configuration share."""
 
-import difflib
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
+from infra._wording import did_you_mean, normalise
+
 
 class Section(BaseModel):
+    """A frozen part of the configuration, which refuses unknown keys."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", str_strip_whitespace=True, allow_inf_nan=False
     )
@@ -16,34 +18,30 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_blank_keys(cls, data: Any) -> Any:
-        """Pulumi hands over a key with nothing after it as an empty string."""
+        """Ignore a key with nothing after it, which Pulumi hands over as an empty string."""
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value not in (None, "")}
         return data
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    by_plain = {_plain(choice): choice for choice in choices}
-    if matches := difflib.get_close_matches(_plain(word[:100]), by_plain, n=1, cutoff=0.7):
-        return f"Did you mean '{by_plain[matches[0]]}'?"
-    return f"Use one of: {', '.join(by_plain.values())}."
-
-
 def one_of(*choices: str, **synonyms: str) -> BeforeValidator:
-    """A word in any letter case, with or without its underscores."""
-    known = {_plain(word): word for word in choices} | {_plain(k): v for k, v in synonyms.items()}
+    """Return a validator that takes a choice or a synonym, in any case, with or without `_`."""
+    known = {normalise(word): word for word in choices}
+    known |= {normalise(synonym): word for synonym, word in synonyms.items()}
 
     def choose(value: Any) -> str:
-        if _plain(str(value)) not in known:
+        if normalise(str(value)) not in known:
             raise ValueError(
                 f"{str(value)[:60]!r} isn't known. {did_you_mean(str(value), choices)}"
             )
-        return known[_plain(str(value))]
+        return known[normalise(str(value))]
 
     return BeforeValidator(choose)
 
 
 def matching(pattern: str, rule: str) -> AfterValidator:
+    """Return a validator that wants the whole text to match. `rule` says the pattern in words."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"Use {rule}.")
@@ -52,11 +50,8 @@ def matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _plain(word: str) -> str:
-    return re.sub(r"[\s_-]", "", word.lower())
-
-
 def _as_text(value: Any) -> Any:
+    """Turn a whole number or a boolean that YAML has read back into text."""
     if isinstance(value, float):
         raise ValueError(f"YAML read this as the number {value}, which may drop digits. Quote it.")
     return str(value).lower() if isinstance(value, int) else value

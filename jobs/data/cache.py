@@ -1,4 +1,4 @@
-"""An asset's files on this machine, made from its source once and kept in the home."""
+"""Make an asset's files from its source once, and keep them in amlstack's home folder."""
 
 import shutil
 from pathlib import Path
@@ -8,22 +8,21 @@ from filelock import FileLock
 from infra.config.data import is_url
 from jobs import settings
 from jobs.data.assets import AssetVersion
-from jobs.data.packing import pack_images, unpack
+from jobs.data.packing import is_archive, is_packed, pack_images, unpack
 from jobs.findings import refusal
 from jobs.plan._files.snapshots import file_digest, tree_version, version_of
 from jobs.plan._files.tree import data_files
 from jobs.progress import Progress
-from training.data.archives import is_archive
-from training.data.images import SHARD_INDEX
 
 
 def local_source(asset: AssetVersion) -> Path | None:
+    """Return the path of an asset's source, unless that is a URL or in the datastore."""
     source = asset.declared.source
     return asset.project / Path(source).expanduser() if source and not is_url(source) else None
 
 
 def fingerprint(asset: AssetVersion) -> str:
-    """What stands for the source's content: its checksum, a local one's bytes, or else its URL."""
+    """Return a version of the source's content, from its bytes, its checksum or else its URL."""
     path, declared = local_source(asset), asset.declared
     if path is None:
         return version_of([asset.format, declared.sha256 or declared.source])
@@ -42,7 +41,7 @@ def fingerprint(asset: AssetVersion) -> str:
 
 
 def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
-    """The file or folder that a job is given for this asset."""
+    """Return the file or folder that a job gets for an asset, fetching and packing it if needed."""
     source, url = local_source(asset), asset.declared.source
     if url is None:
         raise refusal(str(asset), "It has no source, so it is only in the datastore.")
@@ -63,12 +62,13 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
             if source.is_dir():
                 raise refusal(str(asset), f"{source} is a folder. Declare `format: folder`.")
             return source
-        if asset.format == "images" and not (source / SHARD_INDEX).is_file():
+        if asset.format == "images" and not is_packed(source):
             pack_images(source, ready, url, progress)
         elif source.is_dir():
             return source
         else:
-            shutil.rmtree(partial := folder / "partial", ignore_errors=True)
+            partial = folder / "partial"
+            shutil.rmtree(partial, ignore_errors=True)
             if is_archive(name):
                 unpack(source, partial, url)
             else:
@@ -80,8 +80,7 @@ def materialise(asset: AssetVersion, home: Path, progress: Progress) -> Path:
 
 
 def _file_name(asset: AssetVersion, from_url: str) -> str:
+    """Return a safe name for an asset's download."""
     name = asset.declared.path.rpartition("/")[2] or from_url
-    return (
-        "".join(char if char.isalnum() or char in "._-" else "_" for char in name).strip(".")
-        or "data"
-    )
+    safe = "".join(char if char.isalnum() or char in "._-" else "_" for char in name)
+    return safe.strip(".") or "data"

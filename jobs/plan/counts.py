@@ -10,8 +10,9 @@ from pydantic import ValidationError
 
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan, Plan
+from jobs.spec._fields import Resources
 from jobs.spec._layout import MACHINES, PROCESSES
-from jobs.spec.job import CommandJob, Resources
+from jobs.spec.job import CommandJob
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 
@@ -27,6 +28,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     nodes_changed = nodes_place.overridden
 
     def follows(*path: str) -> bool:
+        """Return whether a flag changed the number of nodes, and none set this key."""
         return nodes_changed and not document.place(*path).overridden
 
     distribution = job.distribution
@@ -81,6 +83,7 @@ def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:
 
 
 def _resized(plan: Plan, nodes: int) -> Plan:
+    """Return one job's plan on this many nodes, or unchanged if it has no distribution."""
     job = plan.job
     if not job.distribution:
         return plan

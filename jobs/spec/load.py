@@ -1,4 +1,4 @@
-"""A job's name or file, with the command line's overrides, to a checked job or pipeline."""
+"""Load a job from its name or its file, apply the command line's overrides, and check it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,27 +7,17 @@ from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import BUILTIN_FOLDER, IMAGE_FOLDER, builtin_names
-from jobs.spec._azure_only import AzureOnlyJob, lift
 from jobs.spec._containers import JobWithSteps, OneJob
-from jobs.spec.checks import check_job
-from jobs.spec.components import ComponentFiles, take_keys
+from jobs.spec._loaders import include_environment, loader_for_file
 from jobs.spec.document import Document, Unquoted
-from jobs.spec.job import BaseJob, CommandJob, is_remote
-from jobs.spec.known_keys import STAND_INS, conform
+from jobs.spec.known_keys import conform
 from jobs.spec.overrides import apply_overrides
-from jobs.spec.paths import locate, resolve_paths
 from jobs.spec.pipeline import Pipeline
-from jobs.spec.steps import Flattener, StepDocument, is_registered, take_type
-from jobs.spec.sweep import SweepJob
-from jobs.spec.sweep_checks import check_sweep, sweep_as_inputs
+from jobs.spec.steps import Flattener, StepDocument, has_steps, take_type
 from jobs.spec.validation import validate
 from jobs.spec.yaml_reader import read_document
 
-_MODELS: dict[str, type[BaseJob]] = {
-    "command": CommandJob,
-    "sweep": SweepJob,
-    "passed": AzureOnlyJob,
-}
+_IMPLIED_TYPES = {"jobs": "pipeline", "search_space": "sweep"}  # for a file with no `type`
 _NODES = ("resources", "instance_count")
 
 
@@ -42,10 +32,10 @@ class Request:
     requirements: Path | None = None  # to layer on the job's image
     kedro_pipeline: str | None = None
     kedro_params: Sequence[str] = ()
-    # A script's: each NAME=PATH, the name of each mounted output, and what follows `--`.
-    data: Sequence[str] = ()
-    outputs: Sequence[str] = ()
-    arguments: Sequence[str] = ()
+    # The rest are only for a script.
+    data: Sequence[str] = ()  # each is NAME=PATH
+    outputs: Sequence[str] = ()  # the names of mounted outputs
+    arguments: Sequence[str] = ()  # what follows `--`
 
 
 @dataclass(frozen=True)
@@ -66,38 +56,40 @@ class LoadedPipeline(JobWithSteps[LoadedJob]):
 
 
 def load_job(request: Request, findings: Findings) -> LoadedJob | LoadedPipeline:
-    """Raises only when nothing can be checked further; see `findings` for the rest."""
+    """Load and check the job file or the built-in job that a request names.
+
+    Mistakes go to `findings`. It raises a RefusedError only when nothing more can be checked.
+    """
     file = _find(request.job)
     builtin = file.resolve().parent == BUILTIN_FOLDER
     document = read_document(file, findings, file.name if builtin else None)
-    for at, _ in list(document.texts()) if builtin else ():
-        if at[-2:] == ("build", "path"):  # the file has the path that is right in a checkout
-            document.put(at, str(IMAGE_FOLDER), document.place(*at))
+    if builtin:
+        # A built-in job's build context is right only in a checkout, not in a wheel.
+        for at, _ in list(document.texts()):
+            if at[-2:] == ("build", "path"):
+                document.put(at, str(IMAGE_FOLDER), document.place(*at))
     return load_document(document, request, findings, builtin=builtin)
 
 
 def load_document(
     document: Document, request: Request, findings: Findings, *, builtin: bool = False
 ) -> LoadedJob | LoadedPipeline:
-    _include_environment(document, findings)  # first, so that --set can change its keys
+    """Apply a request's overrides to a document, and return it as a checked job or pipeline."""
+    include_environment(document, findings)  # This comes first, so that --set can change its keys.
     apply_overrides(document, request.overrides, findings)
-    implied = {"jobs": "pipeline", "search_space": "sweep"}
-    kind = next((implied[key] for key in implied if key in document.data), "command")
-    kind = take_type(document, findings, kind)
-    if kind == "pipeline" and not is_registered(document.get("component")):
+    implied = (kind for key, kind in _IMPLIED_TYPES.items() if key in document.data)
+    take_type(document, findings, next(implied, "command"))
+    if has_steps(document):
         return _load_pipeline(document, request, findings, builtin)
-    if kind in ("command", "sweep"):
-        conform(document, findings, kind)
-    else:
-        kind = "passed"
-    if kind == "sweep" and (trial := ComponentFiles(findings).component_of(document, "trial")):
-        take_keys(document, trial)
+    loader = loader_for_file(document)
+    loader.prepare_file(document, findings)
     _set_compute(document, ("compute",), request)
     _set_nodes(document, request, findings)
-    return _load_one(document, kind, findings, builtin)
+    return LoadedJob(*loader.load(document, findings), builtin)
 
 
 def _find(name: str) -> Path:
+    """Return the file for a path or for a built-in job's name."""
     file = Path(name)
     try:
         if name in builtin_names() and not file.is_file():
@@ -114,26 +106,6 @@ def _find(name: str) -> Path:
     builtins = f"The built-in jobs are {', '.join(builtin_names())}."
     remedy = suggest(name, [*builtin_names(), *neighbours], builtins)
     raise refusal(name, f"There is no such file or built-in job. {remedy}")
-
-
-def _load_one(document: Document, kind: str, findings: Findings, builtin: bool) -> LoadedJob:
-    if kind == "passed":
-        document = lift(document)
-    for key in ("type", "trial", "component"):
-        document.data.pop(key, None)
-    if isinstance(compute := document.get("compute"), str) and not is_remote(compute):
-        document.data["compute"] = f"azureml:{compute}"
-    if kind == "sweep":
-        sweep_as_inputs(document, findings)
-    _include_environment(document, findings)
-    if kind == "passed":
-        conform(document, findings, "passed")
-    job = resolve_paths(validate(_MODELS[kind], document, findings), document, findings)
-    if isinstance(job, CommandJob):
-        check_job(job, document, findings)
-    if isinstance(job, SweepJob):
-        check_sweep(job, document, findings)
-    return LoadedJob(job, document, builtin)
 
 
 def _load_pipeline(
@@ -154,7 +126,7 @@ def _load_pipeline(
     own = document.below()
     for key in ("type", "jobs", "component", "compute", "inputs", "outputs"):
         own.data.pop(key, None)
-    (own.get("settings") or {}).pop("default_compute", None)  # each step now has it
+    (own.get("settings") or {}).pop("default_compute", None)  # Each step has it now.
     literals = {key: document.get("inputs", key) for key in document.names("inputs")}
     used = {name for each in steps.values() for name in each.step.bound.values()}
     pipeline = validate(Pipeline, own, findings).replace(
@@ -163,7 +135,8 @@ def _load_pipeline(
         steps={name: each.step for name, each in steps.items()},
     )
     loaded = {
-        name: _load_one(each.document, each.kind, findings, builtin) for name, each in steps.items()
+        name: LoadedJob(*each.loader.load(each.document, findings), builtin)
+        for name, each in steps.items()
     }
     return LoadedPipeline(pipeline, document, loaded)
 
@@ -171,11 +144,12 @@ def _load_pipeline(
 def _apply_to_steps(
     steps: dict[str, StepDocument], pipeline: Document, request: Request, findings: Findings
 ) -> None:
-    placed = [name for name, each in steps.items() if each.document.get("compute")]
-    if request.compute and placed:
+    """Give the steps the default compute and `--nodes`, and drop display names that clash."""
+    with_compute = [name for name, each in steps.items() if each.document.get("compute")]
+    if request.compute and with_compute:
         findings.note(
             "--compute",
-            f"It is the default, and these steps name their own: {', '.join(placed)}. "
+            f"It is the default, and these steps name their own: {', '.join(with_compute)}. "
             "Change one with --set jobs.STEP.compute=NAME.",
         )
     distributed = [each.document for each in steps.values() if each.document.get("distribution")]
@@ -186,8 +160,8 @@ def _apply_to_steps(
     for document in distributed:
         _set_nodes(document, request, findings)
     default = ("settings", "default_compute")
-    for document in (each.document for name, each in steps.items() if name not in placed):
-        if pipeline.get(*default) and document.get("type") != "spark":  # which needs no cluster
+    for document in (each.document for name, each in steps.items() if name not in with_compute):
+        if pipeline.get(*default) and document.get("type") != "spark":  # Spark needs none.
             document.graft(("compute",), pipeline, default)
     # Azure's history tells the steps apart by their display names alone.
     shown = Counter(str(each.document.get("display_name") or name) for name, each in steps.items())
@@ -208,16 +182,3 @@ def _set_nodes(document: Document, request: Request, findings: Findings) -> None
     if document.place(*_NODES).overridden and str(document.get(*_NODES)) != str(request.nodes):
         findings.refuse("--nodes", f"{document.where(*_NODES)} gives another count. Keep one.")
     document.override(_NODES, Unquoted(request.nodes), "--nodes")
-
-
-def _include_environment(document: Document, findings: Findings) -> None:
-    """Put the keys of `environment: file:env.yml` in its place."""
-    reference = document.get("environment")
-    if not (isinstance(reference, str) and reference.startswith("file:")):
-        return
-    if file := locate(document, ("environment",), reference, findings):
-        included = read_document(file, findings)
-        conform(included, findings, "environment")
-        document.graft(("environment",), included)
-    else:
-        document.data["environment"] = STAND_INS["environment"]
