@@ -1,3 +1,5 @@
-from jobs.cli.main import run
+"""`python -m jobs` is `amlstack`."""
+
+from amlstack.__main__ import run
 
 run()

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from jobs.backend import Aspect, Backend, Run
 from jobs.plan.plan import Plan
-from jobs.plan.signatures import FOLLOWS_FROM_OTHERS, LABELS
+from jobs.plan.signatures import DERIVED_VARIABLES, LABELS
 from jobs.spec._containers import StepName
 from jobs.spec.job import Environment
 
@@ -126,7 +126,7 @@ def _settings(compared: ComparedJob, with_image: bool) -> Iterator[tuple[str, st
         data["environment_variables"] = {
             name: value
             for name, value in job.environment_variables.items()
-            if not name.startswith(FOLLOWS_FROM_OTHERS)
+            if not name.startswith(DERIVED_VARIABLES)
         }
         data["outputs"] = {
             key: output.to_data() or "mounted" for key, output in job.outputs.items()

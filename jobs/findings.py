@@ -4,8 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from infra._wording import nearest as nearest
-from infra._wording import suggest as suggest
+from amlstack._packages import check_imports
+
+try:  # Nearly every module imports this one, so here is where a hidden `infra` shows first.
+    from infra._wording import nearest as nearest
+    from infra._wording import suggest as suggest
+except ImportError:
+    check_imports("infra")
+    raise
 
 
 class Level(StrEnum):

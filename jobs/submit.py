@@ -2,7 +2,7 @@
 
 import sys
 
-from jobs.cli.main import run
+from amlstack.__main__ import run
 
 if __name__ == "__main__":
     run(["submit", *sys.argv[1:]])

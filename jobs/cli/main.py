@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from amlstack._packages import import_own_packages
 from amlstack._reporting import as_refusal
 from jobs.cli import terminal
 from jobs.cli.arguments import parse_arguments
@@ -43,7 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run(argv: Sequence[str] | None = None) -> NoReturn:
     """Set up this process as the command line's own, run one command, and exit."""
-    import_own_packages()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

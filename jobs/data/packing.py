@@ -9,10 +9,12 @@ from pathlib import Path
 
 from jobs.findings import refusal
 from jobs.progress import Progress
+from jobs.shipped import require_own
 
 
 def is_packed(folder: Path) -> bool:
     """Return whether a folder already holds shards."""
+    require_own("training")
     from training.data.images import SHARD_INDEX
 
     return (folder / SHARD_INDEX).is_file()
@@ -20,6 +22,7 @@ def is_packed(folder: Path) -> bool:
 
 def is_archive(name: str) -> bool:
     """Return whether a file's name is that of an archive which `unpack` reads."""
+    require_own("training")
     from training.data import archives
 
     return archives.is_archive(name)
@@ -27,6 +30,7 @@ def is_archive(name: str) -> bool:
 
 def unpack(archive: Path, target: Path, where: str) -> None:
     """Unpack an archive into `target`. A refusal calls the archive `where`."""
+    require_own("training")
     from training.data import archives
     from training.errors import TrainingError
 
@@ -41,6 +45,7 @@ def pack_images(source: Path, target: Path, where: str, progress: Progress) -> i
 
     `target` appears only once it is whole.
     """
+    require_own("training")
     from training.data.folders import read_folders
     from training.data.shards import write_shards
     from training.errors import TrainingError

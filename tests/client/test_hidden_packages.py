@@ -25,6 +25,11 @@ def test_the_client_names_what_hides_a_package_that_it_needs(project, file):
     assert said.count("Traceback") == 1
 
 
+def test_a_program_that_imports_jobs_is_told_of_its_own_infra(project):
+    project.write("infra/__init__.py")
+    assert "hides amlstack's `infra` package" in python("-c", "import jobs.spec.load").stderr
+
+
 def test_a_folder_of_job_files_hides_nothing(project):
     project.write("jobs/train.yml", "command: ls\nenvironment: {image: python}")
     code = "import amlstack; print(amlstack.Client().check('jobs/train.yml').ok)"

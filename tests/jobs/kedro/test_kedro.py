@@ -108,7 +108,7 @@ def test_on_a_stack_tags_choose_clusters_and_no_key_is_sent(azure):
 
 
 def test_kedro_azuremls_mark_works_and_remote_data_is_never_reused(project):
-    plan = project.plan(job="sums", kedro_pipeline="other")
+    plan = project.plan(job="sums", pipeline="other")
     job = plan.steps["other"].job
     assert (job.distribution.type, job.nodes, job.processes_per_node) == ("mpi", 3, 2)
     assert not plan.job.steps["other"].is_deterministic
@@ -117,17 +117,17 @@ def test_kedro_azuremls_mark_works_and_remote_data_is_never_reused(project):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ({"kedro_pipeline": "other"}, "warning: 'remote' has credentials"),
+        ({"pipeline": "other"}, "warning: 'remote' has credentials"),
         (
-            {"kedro_pipeline": "othre"},
+            {"pipeline": "othre"},
             "error: The project has no pipeline 'othre'. Did you mean 'other'?",
         ),
         (
-            {"kedro_params": ["big.nodes=null"]},
+            {"params": ["big.nodes=null"]},
             "error: big.scale is sized by params:nodes, which is None",
         ),
         (
-            {"kedro_params": ["each=[1,2], big.facter=1"]},
+            {"params": ["each=[1,2], big.facter=1"]},
             "no parameter 'big.facter'. Did you mean 'big.factor'?",
         ),
     ],

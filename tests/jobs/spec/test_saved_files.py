@@ -83,6 +83,7 @@ def test_json_is_yaml_too(project, clean_plan):
 
 
 def test_paths_start_from_the_file_not_from_the_shell(project, clean_plan, monkeypatch, tmp_path):
+    monkeypatch.setenv("AMLSTACK_HOME", str(project.home))
     monkeypatch.chdir(tmp_path)
     assert project.plan(job=str(project.folder / "job.yml")) == clean_plan
 

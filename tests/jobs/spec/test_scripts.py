@@ -1,9 +1,9 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from jobs.cli.arguments import parse_arguments
+from tests.gpus import pretend_gpus
 
 DDP = "init_process_group()"
 
@@ -29,7 +29,7 @@ def test_values_become_inputs_and_data_and_outputs_become_flags(project):
         job="train.py",
         data=["photos", "more-rows=table:3", "placed=azureml:t@latest"],
         outputs=["ckpt"],
-        arguments=["--lr", "0.1", "--in=${{inputs.placed}}/a b", "${{outputs.model}}"],
+        args=["--lr", "0.1", "--in=${{inputs.placed}}/a b", "${{outputs.model}}"],
     )
     assert plan.job.command.partition("train.py ")[2] == (
         "--lr ${{inputs.lr}} --in=${{inputs.placed}}'/a b' ${{outputs.model}} "
@@ -42,10 +42,10 @@ def test_values_become_inputs_and_data_and_outputs_become_flags(project):
 
 
 @pytest.mark.parametrize(("gpus", "given", "count"), [(4, [], 4), (0, [], 1), (4, ["2"], 2)])
-def test_there_is_a_process_for_each_gpu(project, gpus, given, count):
-    hardware = SimpleNamespace(clusters=(), builds_images=True, gpus_per_node=lambda job: gpus)
+def test_there_is_a_process_for_each_gpu(project, monkeypatch, tmp_path, gpus, given, count):
+    pretend_gpus(monkeypatch, tmp_path, 3 * gpus)
     pairs = [f"distribution.process_count_per_instance={n}" for n in given]
-    job = project.plan(*pairs, job="train.py", nodes=3, hardware=hardware).job
+    job = project.plan(*pairs, job="train.py", nodes=3).job
     assert (job.nodes, job.inputs["num_machines"], job.processes_per_node) == (3, "3", count)
 
 
@@ -98,8 +98,7 @@ def test_a_line_that_no_image_can_install_stops_only_a_job_that_needs_one(projec
     project.write("requirements.txt", f"amlstack==1 \\\n  --hash=a\n{line}\nb==2 \\\n --hash=c")
     (refused,) = problems(project)
     assert "requirements.txt:3: error" in refused
-    on_host = SimpleNamespace(clusters=(), builds_images=False, gpus_per_node=lambda job: 0)
-    assert layer(project.plan(job="train.py", hardware=on_host)) == "b==2 --hash=c\n"
+    assert layer(project.plan(job="train.py")) == "b==2 --hash=c\n"
 
 
 def test_requirements_beside_it_are_layered_without_the_project_itself(project):
@@ -122,16 +121,16 @@ def test_requirements_beside_it_are_layered_without_the_project_itself(project):
         ({"job": "trian.py"}, "error: There is no such script. Did you mean 'train.py'?"),
         ({"data": ["d=./nowhere"]}, "--data d: error: inputs.d.path names"),
         ({"data": ["d=nowhere"]}, "For an asset, write nowhere@latest"),
-        ({"arguments": ["--own", "ignored/../train.py"]}, "There it is train.py"),
+        ({"args": ["--own", "ignored/../train.py"]}, "There it is train.py"),
         ({"data": ["d="]}, "--data d: error: inputs.d.path is empty"),
         ({"data": ["d=ignored"], "outputs": ["d"]}, "--output: error: The name 'd' is taken"),
         ({"outputs": ["d=out"]}, "--output: error: 'd=out' is no name"),
-        ({"data": ["ignored"], "arguments": ["--data=x"]}, "so do the arguments after --"),
-        ({"arguments": ["${{inputs.d}}"]}, "uses ${{inputs.d}}, which isn't declared"),
-        ({"arguments": ["\udcff"]}, "isn't UTF-8"),
+        ({"data": ["ignored"], "args": ["--data=x"]}, "so do the arguments after --"),
+        ({"args": ["${{inputs.d}}"]}, "uses ${{inputs.d}}, which isn't declared"),
+        ({"args": ["\udcff"]}, "isn't UTF-8"),
         ({"job": "ignored/a.py"}, "error: The script is ignored"),
         ({"job": "quickstart", "data": ["ignored"]}, "--data: error: It is for a Python script"),
-        ({"arguments": ["--rows", "ignored"]}, "Pass it with --data rows=PATH"),
+        ({"args": ["--rows", "ignored"]}, "Pass it with --data rows=PATH"),
     ],
 )
 def test_a_mistake_is_named(project, flags, said):
@@ -142,7 +141,7 @@ def test_a_mistake_is_named(project, flags, said):
 
 
 def test_a_script_that_joins_no_group_is_warned_of_only_on_several_processes(project):
-    assert problems(project, nodes=2, arguments=["train.py", "."]) == []
+    assert problems(project, nodes=2, args=["train.py", "."]) == []
     project.write("train.py", "import torch")
     assert problems(project) == []
     assert "2 independent copies" in problems(project, nodes=2)[0]
