@@ -1,1 +1,32 @@
-MOVED: dict[str, str] = {}
+_ADAPTERS = "jobs._released.azure"
+
+MOVED: dict[str, str] = {
+    "jobs.azure.failures": "jobs.azure._results.failures",
+    "jobs.azure.launchers": "jobs.azure._preflight.processes",
+    "jobs.azure.preflight": "jobs.azure._preflight.checks",
+    "jobs.azure.registry": "jobs.azure._submit.images",
+    "jobs.azure.failures:first_failure": f"{_ADAPTERS}:first_failure",
+    "jobs.azure.family:Family": f"{_ADAPTERS}:Family",
+    "jobs.azure.lookahead:look_ahead": f"{_ADAPTERS}:look_ahead",
+    "jobs.azure.pinning:questions": "jobs.azure._preflight.pinning:lookups",
+    "jobs.azure.plans:StoredPlan(clusters)": "logical_clusters",
+    "jobs.azure.plans:StoredPlan.clusters": f"{_ADAPTERS}:stored_clusters",
+    "jobs.azure.preflight:Target": "jobs.azure._preflight.clusters:Target",
+    "jobs.azure.preflight:compute_name": "jobs.azure._preflight.clusters:compute_name",
+    "jobs.azure.preflight:describe_cost": "jobs.azure._preflight.clusters:describe_cost",
+    "jobs.azure.preflight:find_target": "jobs.azure._preflight.clusters:find_target",
+    "jobs.azure.runs:AzureJob": f"{_ADAPTERS}:AzureJob",
+    "jobs.azure.staging:Staging.questions": "lookups",
+    "jobs.azure.submission:create_once": f"{_ADAPTERS}:create_once",
+    "jobs.azure.submission:recorded_in": f"{_ADAPTERS}:recorded_in",
+    "jobs.azure.uploads:Uploader.questions": "lookups",
+    "jobs.azure.workspace:Workspace.child_runs": f"{_ADAPTERS}:child_runs",
+    "jobs.azure.workspace:Workspace.cluster_state": f"{_ADAPTERS}:cluster_state",
+    "jobs.azure.workspace:Workspace.datastore": f"{_ADAPTERS}:datastore",
+    "jobs.azure.workspace:Workspace.environment": f"{_ADAPTERS}:environment",
+    "jobs.azure.workspace:Workspace.history_run": f"{_ADAPTERS}:history_run",
+    "jobs.azure.workspace:Workspace.job": f"{_ADAPTERS}:job",
+    "jobs.azure.workspace:Workspace.jobs": f"{_ADAPTERS}:jobs",
+    "jobs.azure.workspace:Workspace.properties": f"{_ADAPTERS}:workspace_properties",
+    "jobs.azure.workspace:Workspace.run_details": f"{_ADAPTERS}:run_details",
+}

@@ -1,4 +1,14 @@
 """The Azure ML back end, and the only importer of the Azure SDKs.
 
-`backend`, `cloud` and `preflight` load none of them, so a dry run needs no login and no network.
+Start at `backend`, which takes a job through three stages:
+
+    _preflight    Choose the cluster, pin each `@latest`, and refuse what can't work.
+    _submit       Upload the data, the code and the environment, and create the job.
+    _results      Read its status, steps, trials, logs and files.
+
+All three reach Azure through `_service`, which logs in, sends the requests and parses the replies.
+`doctor` checks the tools, roles and quota that a stack needs.
+
+`backend`, `_service.cloud` and all of `_preflight` but `quota` load no SDK, so a dry run needs no
+login and no network.
 """

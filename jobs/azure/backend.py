@@ -1,14 +1,21 @@
-"""The back end of every stack but `local`."""
+"""The back end of every stack but `local`.
+
+Its methods import the modules that load an SDK, so that a dry run loads none, and each command
+spends time only on those that it needs.
+"""
 
 import functools
 import json
-from collections.abc import Collection, Iterator, Sequence
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jobs.azure._preflight import pinning
-from jobs.azure._preflight.clusters import find_target, preflight
+from jobs.azure._preflight.checks import preflight
+from jobs.azure._preflight.clusters import find_target
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.prefetch import Lookup, prefetch
 from jobs.backend import DEFAULT_EXPERIMENT, Aspect, MetricPoint, Run, Status
@@ -16,7 +23,7 @@ from jobs.data.assets import Assets, AssetVersion
 from jobs.findings import Findings, RefusedError, refusal
 from jobs.plan._files.sources import Sources
 from jobs.plan.counts import on_nodes
-from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
+from jobs.plan.plan import AnyPlan, Plan
 from jobs.plan.planner import AnyDraft, Draft
 from jobs.progress import Progress
 from jobs.spec._containers import StepName
@@ -27,12 +34,20 @@ from jobs.stacks.outputs import Stack
 if TYPE_CHECKING:
     from jobs.azure._preflight.quota import Quota
     from jobs.azure._results.history import RunHistory
-    from jobs.azure._results.job import AzureJob
+    from jobs.azure._results.job import SubmittedJob
+    from jobs.azure._service.replies import Job
+    from jobs.azure._service.session import Session
     from jobs.azure._service.workspace import Workspace
+
+_PARALLEL_METRICS = 8
 
 
 class AzureBackend:
-    """Its methods import the modules that load an SDK, so that each verb pays only for its own."""
+    """Runs jobs in a stack's workspace. The `Backend` protocol describes its methods.
+
+    It remembers Azure's answers, such as what `@latest` means and which code is uploaded, and these
+    hold for only one operation. Call `fresh` to get a back end for the next.
+    """
 
     default_job = "imagenette"
     builds_images = True
@@ -42,25 +57,34 @@ class AzureBackend:
     def __init__(self, stack: Stack, home: Path, progress: Progress) -> None:
         self.stack = stack.name
         self.assets = Assets(stack.outputs.data_assets, stack.folder)
-        self._outputs, self._home, self._progress = stack.outputs, home, progress
+        self._stack, self._outputs = stack, stack.outputs
+        self._home, self._progress = home, progress
+        self._shared_session = _SharedSession(stack)
 
-    @functools.cached_property
-    def _unchecked_workspace(self) -> "Workspace":
-        from jobs.azure._service.session import Session
-        from jobs.azure._service.workspace import Workspace
+    def fresh(self) -> "AzureBackend":
+        """Return a back end for the same stack that shares only this one's login and connections.
 
-        session = Session(current_cloud(), self._outputs.tenant_id, self.stack)
-        session.log_in()
-        return Workspace(session, self._outputs)
+        It doesn't log in. Whichever of the back ends first needs Azure does that for them all.
+        """
+        backend = AzureBackend(self._stack, self._home, self._progress)
+        backend._shared_session = self._shared_session
+        return backend
 
     @property
     def workspace(self) -> "Workspace":
-        # The first request, so that no role and no workspace each say just that.
-        _ = self._unchecked_workspace.properties
+        """The stack's workspace, once it is known to exist and to be open to this user."""
+        # Reading it first gives a missing role and a missing workspace each their own message.
+        self._unchecked_workspace.read()
         return self._unchecked_workspace
 
     @functools.cached_property
-    def _family(self) -> "RunHistory":
+    def _unchecked_workspace(self) -> "Workspace":
+        from jobs.azure._service.workspace import Workspace
+
+        return Workspace(self._shared_session.logged_in(), self._outputs)
+
+    @functools.cached_property
+    def _history(self) -> "RunHistory":
         from jobs.azure._results.history import RunHistory
 
         return RunHistory(self.workspace, self.stack)
@@ -72,176 +96,217 @@ class AzureBackend:
         session = self._unchecked_workspace.session
         return Quota(session, self._outputs.subscription_id, self._outputs.location)
 
+    # Checking a job
+
     @property
     def clusters(self) -> Collection[str]:
+        """The logical names of the stack's clusters."""
         return self._outputs.clusters.keys()
 
     def gpus_per_node(self, job: BaseJob) -> int:
+        """Return the number of GPUs on a node of the job's cluster, or 0 if it has no cluster."""
         target = find_target(job, self._outputs)
         return target.cluster.size.gpus if target else 0
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
-        # Left out, the SDK would name the experiment after whatever the current folder is.
+        """Return the draft with its clusters chosen and its assets pinned, and check it."""
+        # Without a name, the SDK would name the experiment after the current folder.
         draft = draft.with_job(experiment_name=draft.job.experiment_name or DEFAULT_EXPERIMENT)
         draft = draft.map_jobs(
-            lambda _, part: preflight(self.assets.pin(part, findings), self._outputs, findings)
+            lambda _, each: preflight(self.assets.pin(each, findings), self._outputs, findings)
         )
         if dry_run:
-            return draft.map_jobs(lambda _, part: pinning.note_unpinned(part, findings))
+            return draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
         if findings.refused:
             return draft
-        prefetch(self._questions(draft), first=lambda: self.workspace)
-        draft = draft.map_jobs(lambda _, part: pinning.pin(part, self.workspace, findings))
-        draft = draft.map_jobs(lambda _, part: self._check_quota(part, findings))
-        if draft.job.name and self.workspace.job(draft.job.name.lower()):
+        prefetch(self._preflight_lookups(draft), first=lambda: self.workspace)
+        draft = draft.map_jobs(lambda _, each: pinning.pin(each, self.workspace, findings))
+        for each in draft.all_jobs.values():
+            self._check_quota(each, findings)
+        if draft.job.name and self.workspace.find_job(draft.job.name.lower()):
             findings.refuse(
                 draft.document.where("name"),
                 "A job of this name exists. Remove it to have one made.",
             )
         return draft
 
-    def _questions(self, draft: AnyDraft) -> list[Lookup]:
-        """All that can be asked before anything is staged."""
+    def _preflight_lookups(self, draft: AnyDraft) -> list[Lookup]:
+        """Return all the lookups that can be made before anything is staged."""
         from jobs.azure._service.workspace import OUR_FILES
 
-        workspace, parts = self._unchecked_workspace, draft.all_jobs.values()
-        used = (asset for part in parts for _, asset in self.assets.used_by(part.job))
+        workspace, drafts = self._unchecked_workspace, draft.all_jobs.values()
+        used = (asset for each in drafts for _, asset in self.assets.used_by(each.job))
         uris = {OUR_FILES, *(asset.declared.path for asset in used)}
         folders = [functools.partial(workspace.folder, uri) for uri in uris]
-        return [lambda: self._quota, *folders, *pinning.questions(parts, workspace)]
+        return [lambda: self._quota, *folders, *pinning.lookups(drafts, workspace)]
 
-    def _check_quota(self, draft: Draft, findings: Findings) -> Draft:
-        if target := find_target(draft.job, self._outputs):
+    def _check_quota(self, draft: Draft, findings: Findings) -> None:
+        target = find_target(draft.job, self._outputs)
+        if target:
             where, cluster = draft.document.where("resources", "instance_count"), target.cluster
             self._quota.check(where, cluster.size, cluster.priority, draft.job.nodes, findings)
-        return draft
-
-    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
-        from jobs.azure._results.job import AzureJob
-        from jobs.azure._service import sdk
-        from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY, create_once
-        from jobs.azure._submit.plans import StoredPlan
-
-        sdk.check_job(plan.to_data())
-        plans, experiment = self._family.plans, plan.job.experiment_name or DEFAULT_EXPERIMENT
-        is_pipeline = isinstance(plan, PipelinePlan)
-        plan = self._upload(plan, [lambda: plans.latest(experiment)] if is_pipeline else [])
-        targets = {
-            name: find_target(part.job, self._outputs) for name, part in plan.all_jobs.items()
-        }
-        # Stored before it is pointed at an earlier job's outputs, so no rerun resumes by accident.
-        stored = StoredPlan(
-            plan, {name or "": each.logical for name, each in targets.items() if each}
-        )
-        properties = {PLAN_PROPERTY: stored.key}
-        if is_pipeline:
-            properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
-        plan = self._resuming(plan, resume) if resume else plan
-        with ThreadPoolExecutor(1) as beside:
-            storing = beside.submit(plans.write, stored)
-            made = create_once(self.workspace, plan, stored.clusters.get(""), properties)
-        try:
-            storing.result()
-            if is_pipeline:
-                plans.mark_latest(experiment, stored.key)
-        except RefusedError as refused:  # the job runs all the same
-            self._progress.say(f"`rerun` won't find this job's plan. {refused.findings[0].message}")
-        return AzureJob(self.workspace, made).summary(self.stack)
-
-    def _upload(self, plan: AnyPlan, more: list[Lookup]) -> AnyPlan:
-        from jobs.azure._submit.assets import Staging
-        from jobs.azure._submit.uploads import Uploader
-
-        parts, uploader = plan.all_jobs.values(), Uploader(self.workspace, self._progress)
-        assets = {str(asset): asset for part in parts for _, asset in self.assets.used_by(part.job)}
-        stagings = [Staging(self.workspace, asset, thorough=False) for asset in assets.values()]
-        questions = [question for staging in stagings for question in staging.questions()]
-        prefetch([*questions, *uploader.questions(parts), *more])
-        for staging in stagings:
-            staging.stage(self._home, self._progress)
-        return plan.map_jobs(lambda _, part: uploader.upload(part))
-
-    def _resuming(self, plan: AnyPlan, name: str) -> AnyPlan:
-        """With the mounted outputs of what didn't complete."""
-        job = self._family.job(name)
-        earlier: dict[StepName, AzureJob] = {None: job}
-        if plan.steps:
-            earlier = dict(self._family.steps_of(job).items())
-
-        def resumed(step: StepName, part: Plan) -> Plan:
-            if (
-                step not in earlier
-                or earlier[step].status is Status.COMPLETED
-                or part.kind != "command"
-            ):
-                return part
-            outputs = {
-                key: output.replace(path=earlier[step].output_uri(key))
-                if output.is_mounted
-                else output
-                for key, output in part.job.outputs.items()
-            }
-            return part.with_job(outputs=outputs)
-
-        return plan.map_jobs(resumed)
-
-    def stage(self, asset: AssetVersion) -> bool:
-        from jobs.azure._submit.assets import Staging
-
-        return Staging(self.workspace, asset, thorough=True).stage(self._home, self._progress)
-
-    def push_image(self, plan: Plan) -> str:
-        from jobs.azure._submit.registry import push_image
-
-        return push_image(self.workspace, plan, self._progress)
 
     def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
-        if not (stored := self._family.stored(self._family.job(name))):
+        """Return an earlier job's plan, checked against the stack as it is now."""
+        stored = self._history.stored(self._history.job(name))
+        if not stored:
             raise refusal(
                 name, "amlstack has no plan of this job. Rerun its pipeline, or submit its file."
             )
-        nowhere = Document({}, {(): Place(name, Path.cwd())})
+        # There is no job file, so each finding is placed at the job's name.
+        document = Document({}, {(): Place(name, Path.cwd())})
 
-        def checked(step: StepName, part: Plan) -> Plan:
-            job, logical = part.job, stored.clusters.get(step or "")
+        def checked(step: StepName, plan: Plan) -> Plan:
+            job, logical = plan.job, stored.logical_clusters.get(step)
             if logical and not find_target(job, self._outputs):
-                if not (cluster := self._outputs.clusters.get(logical)):
+                cluster = self._outputs.clusters.get(logical)
+                if not cluster:
                     raise refusal(
                         name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
                     )
                 findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
                 job = job.replace(compute=logical)
-            draft = preflight(
-                Draft(job, nowhere, Sources(None, None, None), step), self._outputs, findings
-            )
-            return Plan(self._check_quota(draft, findings).job, part.versions)
+            draft = Draft(job, document, Sources(None, None, None), step)
+            draft = preflight(draft, self._outputs, findings)
+            self._check_quota(draft, findings)
+            return Plan(draft.job, plan.versions)
 
         return on_nodes(stored.plan, nodes).map_jobs(checked)
 
+    # Submitting it
+
+    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
+        """Upload what the plan needs, create the job, and store the plan for a rerun."""
+        from jobs.azure._service import sdk
+        from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY
+        from jobs.azure._submit.plans import StoredPlan
+
+        sdk.check_job(plan.to_data())
+        plans, experiment = self._history.plans, plan.job.experiment_name or DEFAULT_EXPERIMENT
+        plan = self._upload(plan, [lambda: plans.latest(experiment)] if plan.steps else [])
+        # The stored plan doesn't point at an earlier job's outputs, or a rerun would resume too.
+        stored = StoredPlan(plan, self._logical_clusters(plan))
+        properties = {PLAN_PROPERTY: stored.key}
+        if plan.steps:
+            properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
+        if resume:
+            plan = self._with_outputs_of(resume, plan)
+        with ThreadPoolExecutor(1) as background:
+            storing = background.submit(plans.write, stored)
+            run = self._create(plan, stored.logical_clusters.get(None), properties)
+        try:
+            storing.result()
+            if plan.steps:
+                plans.mark_latest(experiment, stored.key)
+        except RefusedError as refused:  # The job runs all the same.
+            self._progress.say(f"`rerun` won't find this job's plan. {refused.findings[0].message}")
+        return run
+
+    def _upload(self, plan: AnyPlan, other_lookups: list[Lookup]) -> AnyPlan:
+        """Send the plan's data, code and environments, and return it naming them in Azure."""
+        from jobs.azure._submit.assets import Staging
+        from jobs.azure._submit.uploads import Uploader
+
+        plans, uploader = plan.all_jobs.values(), Uploader(self.workspace, self._progress)
+        assets = {str(asset): asset for each in plans for _, asset in self.assets.used_by(each.job)}
+        stagings = [Staging(self.workspace, asset, thorough=False) for asset in assets.values()]
+        lookups = [lookup for staging in stagings for lookup in staging.lookups()]
+        prefetch([*lookups, *uploader.lookups(plans), *other_lookups])
+        for staging in stagings:
+            staging.stage(self._home, self._progress)
+        return plan.map_jobs(lambda _, each: uploader.upload(each))
+
+    def _logical_clusters(self, plan: AnyPlan) -> dict[StepName, str]:
+        jobs = plan.all_jobs.items()
+        targets = {step: find_target(each.job, self._outputs) for step, each in jobs}
+        return {step: target.logical for step, target in targets.items() if target}
+
+    def _with_outputs_of(self, name: str, plan: AnyPlan) -> AnyPlan:
+        """Point the mounted outputs at those of an earlier job, wherever it didn't complete."""
+        job = self._history.job(name)
+        earlier_runs: dict[StepName, SubmittedJob] = {None: job}
+        if plan.steps:
+            earlier_runs = dict(self._history.steps_of(job).items())
+
+        def resumed(step: StepName, each: Plan) -> Plan:
+            earlier = earlier_runs.get(step)
+            if not earlier or earlier.status is Status.COMPLETED:
+                return each
+            if not earlier.description.runs_a_command:
+                return each
+            mounted = {
+                key: output.replace(path=earlier.output_uri(key))
+                for key, output in each.job.outputs.items()
+                if output.is_mounted
+            }
+            return each.with_job(outputs=each.job.outputs | mounted)
+
+        return plan.map_jobs(resumed)
+
+    def _create(self, plan: AnyPlan, cluster: str | None, properties: Mapping[str, str]) -> Run:
+        """Create the job. Once Azure has accepted it, return a Run even if the reply is odd."""
+        from jobs.azure._submit.creation import UnreadableNewJobError, create_job_once
+
+        try:
+            return self._summary(create_job_once(self.workspace, plan, cluster, properties))
+        except UnreadableNewJobError as error:
+            warning = error.findings[0].message
+            self._progress.say(warning)
+            single = plan.all_jobs.get(None)
+            return Run(
+                name=error.name,
+                status=Status.UNKNOWN,
+                stack=self.stack,
+                type=plan.kind,
+                versions=plan.versions,
+                url=self.workspace.studio_url(error.name),
+                experiment_name=plan.job.experiment_name,
+                nodes=single.job.nodes if single else 1,
+                created=datetime.now(UTC),
+                warnings=[warning],
+            )
+
+    def stage(self, asset: AssetVersion) -> bool:
+        """Upload what Azure lacks of a data asset's version, and return whether it lacked any."""
+        from jobs.azure._submit.assets import Staging
+
+        return Staging(self.workspace, asset, thorough=True).stage(self._home, self._progress)
+
+    def push_image(self, plan: Plan) -> str:
+        """Build the plan's image here, push it to the stack's registry, and return its name."""
+        from jobs.azure._submit.images import push_image
+
+        return push_image(self.workspace, plan, self._progress)
+
+    # Reading its results
+
     def get(self, name: str, *, detailed: bool = False) -> Run:
-        return self._family.describe(self._family.job(name), detailed=detailed)
+        return self._history.describe(self._history.job(name), detailed=detailed)
+
+    def runs(self, findings: Findings) -> Iterator[Run]:
+        return map(self._summary, self.workspace.list_jobs(findings))
+
+    def _summary(self, job: "Job") -> Run:
+        from jobs.azure._results.description import JobDescription
+        from jobs.azure._results.job import SubmittedJob
+
+        return SubmittedJob(self.workspace, JobDescription.from_job(job)).summary(self.stack)
 
     def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
         read = functools.partial(self.workspace.metric_history, run.name)
-        with ThreadPoolExecutor(8) as pool:
+        with ThreadPoolExecutor(_PARALLEL_METRICS) as pool:
             return dict(zip(metrics, pool.map(read, metrics), strict=True))
 
     def plan_of(self, name: str) -> AnyPlan | None:
-        return self._family.plan_of(self._family.job(name, fresh=False))
+        return self._history.plan_of(self._history.job(name, fresh=False))
 
     def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
         from jobs.azure._submit.uploads import uploaded_files
 
         return uploaded_files(self.workspace, part, aspect)
 
-    def runs(self, findings: Findings) -> Iterator[Run]:
-        from jobs.azure._results.job import AzureJob
-
-        listed = (each for each in self.workspace.jobs() if each.get("properties"))
-        return (AzureJob(self.workspace, each).summary(self.stack) for each in listed)
-
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
-        return self._family.job(name, fresh=False).read_log(rank, offset)
+        return self._history.job(name, fresh=False).read_log(rank, offset)
 
     def cancel(self, name: str) -> None:
         self.workspace.cancel(name)
@@ -249,11 +314,30 @@ class AzureBackend:
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
         from jobs.azure._results.downloads import download_job
 
-        job = self._family.job(name, fresh=False)
+        job = self._history.job(name, fresh=False)
         keys = job.output_names if named_outputs else []
-        writers = {key: self._family.writer_of(job, key) for key in keys}
+        writers = {key: self._history.writer_of(job, key) for key in keys}
         download_job(self.workspace, job, writers, target, self._progress)
-        run = self._family.describe(job, detailed=True)
+        run = self._history.describe(job, detailed=True)
         record = {"format_version": 1, "run": run.model_dump(mode="json")}
         target.mkdir(parents=True, exist_ok=True)
         (target / "job.json").write_text(json.dumps(record, indent=2) + "\n")
+
+
+class _SharedSession:
+    """The one session of a back end and of all its fresh copies, opened when it is first needed."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._session: Session | None = None
+        self._lock = threading.Lock()
+
+    def logged_in(self) -> "Session":
+        from jobs.azure._service.session import Session
+
+        with self._lock:
+            if self._session is None:
+                tenant_id = self._stack.outputs.tenant_id
+                self._session = Session(current_cloud(), tenant_id, self._stack.name)
+        self._session.log_in()  # This costs nothing while the token is valid.
+        return self._session

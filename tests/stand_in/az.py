@@ -5,9 +5,13 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 SUBSCRIPTION = TENANT = "00000000-0000-0000-0000-000000000000"
 
+if os.environ.get("STAND_IN_AZ_LOG"):
+    with Path(os.environ["STAND_IN_AZ_LOG"]).open("a") as log:
+        print(*sys.argv[1:], file=log)
 if os.environ.get("STAND_IN_LOGGED_OUT"):
     sys.exit("ERROR: Please run 'az login' to setup account.")
 if os.environ.get("STAND_IN_OFFLINE"):

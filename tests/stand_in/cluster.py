@@ -1,4 +1,4 @@
-"""Runs a submitted job from the bytes in storage, sharing no code with the local back end."""
+"""Run a submitted job from the bytes in storage, sharing no code with the local back end."""
 
 import os
 import re
@@ -12,6 +12,8 @@ from tests.stand_in.orchestrator import Orchestrator
 
 
 class Cluster:
+    """Once made, it runs each job that the service is given, with one process for each node."""
+
     def __init__(self, service, folder, python_folder=None, database=None):
         self._service, self._folder = service, folder
         self._path = os.pathsep.join(
@@ -36,6 +38,7 @@ class Cluster:
             )
 
     def run(self, job):
+        """Run a command job to its end, and set its status."""
         properties = job["properties"]
         try:
             codes = self._execute(job["name"], properties, self._folder / job["name"])
@@ -45,10 +48,12 @@ class Cluster:
         properties["status"] = "Failed" if any(codes) else "Completed"
 
     def _values(self, properties, root):
+        """Fetch the inputs and make the outputs' folders. Return the value of each `${{...}}`."""
         values = {}
         for key, given in properties.get("inputs", {}).items():
-            if uri := given.get("uri"):
-                uri = self._service.asset(uri)["dataUri"] if self._service.id in uri else uri
+            uri = given.get("uri")
+            if uri and self._service.id in uri:
+                uri = self._service.asset(uri)["dataUri"]
             values[f"inputs.{key}"] = (
                 self._fetch(uri, root / "inputs" / key) if uri else given["value"]
             )
@@ -58,12 +63,14 @@ class Cluster:
         return values
 
     def _execute(self, name, properties, root):
+        """Run the command on each node, upload what it wrote, and return the exit codes."""
         values = self._values(properties, root)
         command = re.sub(
             r"\$\{\{(.+?)\}\}", lambda match: str(values[match[1]]), properties["command"]
         )
         nodes = properties.get("resources", {}).get("instanceCount", 1)
-        (logs := root / "user_logs").mkdir()
+        logs = root / "user_logs"
+        logs.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         env = {
@@ -77,20 +84,20 @@ class Cluster:
         }
         processes = []
         for node in range(nodes):
-            (cwd := root / str(node) / "outputs").mkdir(parents=True)
+            cwd = root / str(node)
+            (cwd / "outputs").mkdir(parents=True)
             if "codeId" in properties:
-                self._fetch(self._service.asset(properties["codeId"])["codeUri"], cwd.parent)
+                self._fetch(self._service.asset(properties["codeId"])["codeUri"], cwd)
             ranks = {"RANK": node, "NODE_RANK": node, "LOCAL_RANK": 0, "WORLD_SIZE": nodes}
             ranks |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
             distributed = "distribution" in properties
             own = {key: str(value) for key, value in ranks.items() if distributed}
-            with (logs / (f"std_log_process_{node}.txt" if distributed else "std_log.txt")).open(
-                "w"
-            ) as log:
+            log_name = f"std_log_process_{node}.txt" if distributed else "std_log.txt"
+            with (logs / log_name).open("w") as log:
                 processes.append(
                     subprocess.Popen(
                         ["bash", "-c", command],
-                        cwd=cwd.parent,
+                        cwd=cwd,
                         env=env | own,
                         stdout=log,
                         stderr=log,
@@ -115,12 +122,16 @@ class Cluster:
         return codes
 
     def _start_tracking(self):
-        """On SQLite, since an azureml:// URI would reach for a real login."""
+        """Start an MLflow run, and return the variables that name it.
+
+        It is kept in SQLite, since an azureml:// URI would look for a real login.
+        """
         if not self._database:
             return {}
         from mlflow import MlflowClient
 
-        self._mlflow = MlflowClient(uri := f"sqlite:///{self._database}")
+        uri = f"sqlite:///{self._database}"
+        self._mlflow = MlflowClient(uri)
         return {
             "MLFLOW_TRACKING_URI": uri,
             "MLFLOW_RUN_ID": self._mlflow.create_run("0").info.run_id,

@@ -16,6 +16,7 @@ from tests.stand_in.storage import Storage
 
 @contextlib.contextmanager
 def running(folder):
+    """Run the server and Azurite, and yield them with the variables that lead amlstack to them."""
     authority, certificate = folder / "ca.pem", folder / "server.pem"
     issuer = trustme.CA()
     issuer.cert_pem.write_to_path(authority)
@@ -29,7 +30,8 @@ def running(folder):
         "blob_endpoint": f"{server.url}/{{account}}",
     }
     (folder / "cloud.json").write_text(json.dumps(cloud))
-    (az := folder / "bin" / "az").parent.mkdir()
+    az = folder / "bin" / "az"
+    az.parent.mkdir()
     command = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("az.py"))])
     az.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     az.chmod(0o755)

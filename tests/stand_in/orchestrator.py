@@ -1,9 +1,11 @@
-"""Runs pipelines and grid sweeps from the requests alone, with Azure's rules of reuse."""
+"""Run pipelines and grid sweeps from the requests alone, with Azure's rules of reuse."""
 
 import itertools
 import json
 import re
 import uuid
+
+from tests.stand_in.service import now
 
 _UPSTREAM = re.compile(r"\$\{\{parent\.jobs\.(\w+)\.outputs\.(\w+)\}\}")
 _PARENT_INPUT = re.compile(r"\$\{\{parent\.inputs\.(\w+)\}\}")
@@ -11,6 +13,8 @@ _PARENT_OUTPUT = re.compile(r"\$\{\{parent\.outputs\.(\w+)\}\}")
 
 
 class Orchestrator:
+    """Runs each step or trial through `run_command`, and records it in the run history."""
+
     def __init__(self, service, run_command):
         self._service, self._run_command = service, run_command
         self._reusable = {}
@@ -41,7 +45,8 @@ class Orchestrator:
         run = self._new_run(
             str(uuid.uuid4()), job["name"], displayName=node.get("display_name", name)
         )
-        if may_reuse and (earlier := self._reusable.get(key)):
+        earlier = self._reusable.get(key) if may_reuse else None
+        if earlier:
             flags = {"azureml.isreused": "true", "azureml.reusedrunid": earlier["runId"]}
             run |= {"status": "Completed", "properties": flags, "outputs": earlier["outputs"]}
             return run
@@ -60,7 +65,9 @@ class Orchestrator:
         return run
 
     def _input(self, given, pipeline, done):
-        if match := _UPSTREAM.fullmatch(given.get("value", "")):
+        """Return a step's input, with a binding replaced by what it refers to."""
+        match = _UPSTREAM.fullmatch(given.get("value", ""))
+        if match:
             return {
                 "uri": self._service.output_uris[done[match[1]]["outputs"][match[2]]["assetId"]]
             }
@@ -90,7 +97,8 @@ class Orchestrator:
         sweep["status"] = "Completed"
 
     def _new_run(self, name, parent, **more):
-        run = {"runId": name, "parentRunId": parent, "status": "Running", **more}
+        run = {"runId": name, "parentRunId": parent, "status": "Running", "createdUtc": now()}
+        run |= more
         self._service.children[name] = run
         return run
 

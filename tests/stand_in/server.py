@@ -20,12 +20,16 @@ REGISTRY_TOKEN = "a-refresh-token"
 
 
 class ServiceError(Exception):
+    """A refusal, which the server sends as Azure's error JSON."""
+
     def __init__(self, status, code, message=""):
         self.status, self.code, self.message = status, code, message or code
 
 
 @dataclass
 class Request:
+    """A request that the server received, kept for tests to inspect."""
+
     method: str
     path: str
     query: dict
@@ -41,6 +45,8 @@ class Request:
 
 @dataclass
 class Fault:
+    """A failure that the server injects into the requests that match a pattern."""
+
     pattern: str  # of "METHOD /path"
     effect: object  # a status, "drop" the request, or "lose" the reply to one that was carried out
     times: float = 1
@@ -49,6 +55,8 @@ class Fault:
 
 
 class Server(ThreadingHTTPServer):
+    """Serves the service, storage and the container registry on one loopback port."""
+
     daemon_threads = True
     request_queue_size = 64
 
@@ -69,9 +77,10 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, request, client_address):
-        pass  # a client that hangs up is no fault of the test
+        pass  # A client that hangs up doesn't fail the test.
 
     def fault_for(self, request):
+        """Return the fault that this request meets, if any, and count it as used."""
         with self._lock:
             for fault in self.faults:
                 if fault.times and request.matches(fault.pattern):
@@ -82,6 +91,7 @@ class Server(ThreadingHTTPServer):
         return None
 
     def check_token(self, token, audience):
+        """Refuse a token that is for another audience, or has expired."""
         payload = token.removeprefix("Bearer ").partition(".")[2].partition(".")[0]
         claims = json.loads(base64.urlsafe_b64decode(payload + "==")) if payload else {}
         if claims.get("aud", "").rstrip("/") != audience:
@@ -127,12 +137,10 @@ class _Handler(BaseHTTPRequestHandler):
         status, headers, body = reply
         request.reply_bytes, request.answered = len(body), time.monotonic()
         self.send_response_only(status)
+        skipped = {"transfer-encoding", "connection"}
+        if self.command != "HEAD":
+            skipped.add("content-length")
         for name, value in headers.items():
-            skipped = (
-                "transfer-encoding",
-                "connection",
-                "content-length" * (self.command != "HEAD"),
-            )
             if name.lower() not in skipped:
                 self.send_header(name, value)
         if self.command != "HEAD":
@@ -152,6 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
         return b"".join(chunks)
 
     def _route(self, request):
+        """Return the status, the headers and the body of the reply."""
         server, authorization = self.server, self.headers.get("Authorization", "")
         if request.path.startswith(f"/{ACCOUNT}/"):
             if authorization.startswith("SharedKey"):
@@ -160,11 +169,8 @@ class _Handler(BaseHTTPRequestHandler):
                 server.check_token(authorization, "https://storage.azure.com")
             return self._pass_to_storage(request)
         if request.path.startswith("/v2"):
-            if (
-                not base64.b64decode(authorization.removeprefix("Basic "))
-                .decode()
-                .endswith(f":{REGISTRY_TOKEN}")
-            ):
+            login = base64.b64decode(authorization.removeprefix("Basic ")).decode()
+            if not login.endswith(f":{REGISTRY_TOKEN}"):
                 raise ServiceError(401, "UNAUTHORIZED")
             registry = http.client.HTTPConnection("127.0.0.1", server.registry_port)
             with contextlib.closing(registry):
@@ -175,12 +181,13 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             server.check_token(authorization, server.url)
             reply = server.service.answer(request)
-        return 200, {"Content-Type": "application/json"}, json.dumps(reply).encode()
+        body = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+        return 200, {"Content-Type": "application/json"}, body
 
     def _pass_to_storage(self, request):
-        """Over a connection for each of the client's, as a handshake costs more than a request."""
+        """Pass a request to Azurite, reusing the connection, as a handshake costs more."""
         if self._storage:
-            with contextlib.suppress(OSError):  # Azurite closes one that is idle
+            with contextlib.suppress(OSError):  # Azurite closes an idle connection.
                 return self._pass_on(request, self._storage)
         port, trust = self.server.storage_port, self.server.trust
         self._storage = http.client.HTTPSConnection("127.0.0.1", port, context=trust)

@@ -1,5 +1,6 @@
-"""Azure ML and the parts of Resource Manager that we use, with the state of one workspace."""
+"""A stand-in for Azure ML and for the parts of Resource Manager that we use."""
 
+import copy
 import json
 import re
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ def now():
 
 
 class Service:
-    """It starts as `pulumi up` leaves it, given that stack's outputs."""
+    """The state of one workspace. It starts as `pulumi up` leaves the stack with these outputs."""
 
     page_size = 2
 
@@ -31,7 +32,7 @@ class Service:
             f"/providers/{PROVIDER}/workspaces/{outputs['workspace']}"
         )
         self.computes = {cluster["name"]: {} for cluster in outputs["clusters"].values()}
-        # By kind and name, each a mapping of versions with the newest last.
+        # The keys are (kind, name). Each value maps versions to properties, with the newest last.
         self.assets = {
             ("data", name): {v["version"]: {"dataUri": v["path"]} for v in asset["versions"]}
             for name, asset in outputs["data_assets"].items()
@@ -50,6 +51,7 @@ class Service:
         self.on_job = lambda job: None
 
     def answer(self, request):
+        """Return the JSON of the reply to a request, or raise a ServiceError."""
         workspace, registry = re.escape(self.id), r"/mferp/managementfrontend/.*/registries/azureml"
         uploaded = "codes|components|environments"
         routes = {
@@ -80,9 +82,27 @@ class Service:
         if request.path.startswith("/subscriptions") and "api-version" not in request.query:
             raise ServiceError(400, "MissingApiVersionParameter")
         for pattern, handler in routes.items():
-            if match := re.fullmatch(pattern, f"{request.method} {request.path}"):
+            match = re.fullmatch(pattern, f"{request.method} {request.path}")
+            if match:
                 return handler(request, *match.groups())
         raise ServiceError(404, "NotFound")
+
+    def alter_replies(self, pattern, change):
+        """From now on, answer requests that match "METHOD /path" with `change(reply)`.
+
+        `change` gets a copy of the reply. It edits that in place, or returns other JSON or bytes.
+        """
+        answer = self.answer
+
+        def altered(request):
+            reply = answer(request)
+            if not request.matches(pattern):
+                return reply
+            reply = copy.deepcopy(reply)
+            replacement = change(reply)
+            return reply if replacement is None else replacement
+
+        self.answer = altered
 
     def _page(self, request, items):
         start = int(request.query.get("$skip", 0))
@@ -93,15 +113,18 @@ class Service:
         }
 
     def _checked(self, request, kind, name):
+        """Return the `properties` that a PUT sends, if they fit Microsoft's schema."""
         body = _without_nulls(json.loads(request.body))
-        if not self._conformance_dir:  # in a benchmark
+        if not self._conformance_dir:  # A benchmark has no schemas.
             return body["properties"]
         schema = load_schema(self._conformance_dir, request.query["api-version"], PROVIDER)
-        if objective := body["properties"].get("objective"):  # the SDK sends it in lower case
+        objective = body["properties"].get("objective")
+        if objective:  # The SDK sends the goal in lower case, which Azure accepts.
             objective["goal"] = objective["goal"].capitalize()
-        # The SDK sends the name along, which the service passes over.
+        # The SDK also sends the name, which Azure ignores.
         sent = {"properties": body["properties"]}
-        if problems := schema.problems(f"{PROVIDER}/workspaces/{kind}", name, sent):
+        problems = schema.problems(f"{PROVIDER}/workspaces/{kind}", name, sent)
+        if problems:
             raise ServiceError(400, "UserError", f"Invalid request: {problems}")
         return body["properties"]
 
@@ -133,7 +156,7 @@ class Service:
         }
 
     def _versions(self, request, kind, name):
-        if "hash" in request.query:  # the SDK's search for its own earlier upload
+        if "hash" in request.query:  # The SDK is searching for its own earlier upload.
             return {"value": []}
         versions = [
             self._version(request, kind, name, v) for v in _found(self.assets, (kind, name))
@@ -158,13 +181,13 @@ class Service:
         return {"blobReferenceForConsumption": {"blobUri": url, "credential": credential}}
 
     def asset(self, reference):
-        """The properties behind the id that a job names."""
+        """Return the properties of the asset that a job names by this id."""
         return self._version(
             None, *re.search(r"/(\w+)/([^/]+)/versions/([^/]+)$", reference).groups()
         )["properties"]
 
     def _check_references(self, properties):
-        """All that a job or a component names in this workspace must be there."""
+        """Refuse a job or a component that names something which this workspace lacks."""
         named = re.findall(rf'{re.escape(self.id)}/([^"]+)"', json.dumps(properties))
         for kind, _, rest in (each.partition("/") for each in named):
             if kind == "computes" and rest != "serverless":
@@ -173,18 +196,20 @@ class Service:
                 self.asset(f"/{kind}/{rest}")
 
     def _job(self, request, name):
-        if name in self.children:  # Resource Manager knows no more of a step
-            return {"id": f"{self.id}/jobs/{name}", "name": name, "properties": None}
+        if name in self.children:  # Resource Manager gives no `properties` for a step.
+            created = {"createdAt": self.children[name]["createdUtc"]}
+            return {"id": f"{self.id}/jobs/{name}", "name": name, "systemData": created}
         return _found(self.jobs, name)
 
     def _history_run(self, request, name):
         if name in self.children:
             return self.children[name]
-        properties = _found(self.jobs, name)["properties"]
+        job = _found(self.jobs, name)
         return {
             "runId": name,
-            "status": properties["status"],
-            "properties": properties["properties"],
+            "status": job["properties"]["status"],
+            "createdUtc": job["systemData"]["createdAt"],
+            "properties": job["properties"]["properties"],
         }
 
     def _children(self, request, name):
@@ -236,17 +261,16 @@ class Service:
         return {"run": {"data": {"metrics": [{"key": k, "value": v} for k, v in metrics.items()]}}}
 
     def _mlflow_history(self, request):
-        """As protobuf writes JSON: whole numbers as text, and zeros left out."""
+        """Answer as protobuf writes JSON, with whole numbers as text and zeros left out."""
         values = self.histories.get((request.query["run_id"], request.query["metric_key"]), [])
         start = int(request.query.get("page_token", 0))
-        reports = [
+        points = [
             {"value": value, "timestamp": str(step + 1)} | ({"step": str(step)} if step else {})
             for step, value in enumerate(values)
         ]
-        more = (
-            {"next_page_token": str(end)} if (end := start + self.page_size) < len(values) else {}
-        )
-        return {"metrics": reports[start:end]} | more
+        end = start + self.page_size
+        more = {"next_page_token": str(end)} if end < len(values) else {}
+        return {"metrics": points[start:end]} | more
 
     def _registry(self, request):
         return {
@@ -257,11 +281,9 @@ class Service:
 
     def _curated(self, request, name, version):
         versions = {each: {"name": each} for each in _found(self.registry, name)}
-        return (
-            _found(versions, version)
-            if version
-            else self._page(request, _ordered(request, list(versions.values())))
-        )
+        if version:
+            return _found(versions, version)
+        return self._page(request, _ordered(request, list(versions.values())))
 
     def _usages(self, request):
         rows = []

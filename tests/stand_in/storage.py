@@ -17,6 +17,8 @@ CONTAINERS = {
 
 
 class Storage:
+    """An Azurite process with one storage account."""
+
     def __init__(self, folder, certificate, authority):
         self._key = base64.b64encode(secrets.token_bytes(32)).decode()
         self._process = subprocess.Popen(
@@ -45,12 +47,14 @@ class Storage:
         self._process.wait()
 
     def reset(self):
+        """Leave only the datastores' containers, empty."""
         for container in list(self.client.list_containers()):
             self.client.delete_container(container.name)
         for name in CONTAINERS.values():
             self.client.create_container(name)
 
     def sign(self, container):
+        """Return a SAS for a container, as the query of a URL."""
         expiry = datetime.now(UTC) + timedelta(hours=1)
         return generate_container_sas(
             ACCOUNT, container, self._key, permission="racwl", expiry=expiry
@@ -58,12 +62,14 @@ class Storage:
 
     @staticmethod
     def locate(uri):
-        """The container and the path of a datastore's URI, or of a blob's URL."""
-        if match := re.fullmatch(r"azureml://datastores/(\w+)/(?:paths/)?(.*)", uri):
+        """Return the container and the path of a datastore's URI, or of a blob's URL."""
+        match = re.fullmatch(r"azureml://datastores/(\w+)/(?:paths/)?(.*)", uri)
+        if match:
             return CONTAINERS[match[1]], match[2]
         return re.fullmatch(rf"https://[^/]+/{ACCOUNT}/([^/]+)/(.*)", uri).groups()
 
     def files(self, uri):
+        """Return the bytes of each blob below a URI, by its relative path."""
         container, prefix = self.locate(uri)
         client = self.client.get_container_client(container)
         return {

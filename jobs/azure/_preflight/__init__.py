@@ -1,1 +1,5 @@
-"""The checks that a job passes before anything is uploaded."""
+"""Check a job before anything is uploaded.
+
+`checks` needs only the stack's outputs, and so also serves a dry run. It draws on `clusters`,
+`processes` and `gpu_builds`. After it, `pinning` and `quota` ask Azure.
+"""

@@ -1,4 +1,4 @@
-"""Precisions and builds of PyTorch that can't run, as far as the job's text shows them."""
+"""Refuse precisions and builds of PyTorch that can't run, as far as the job's text shows them."""
 
 import itertools
 import re
@@ -23,6 +23,7 @@ _OLDEST_CUDA: dict[Version, Version] = {(10, 0): (12, 8), (9, 0): (11, 8), (8, 0
 
 
 def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Findings) -> None:
+    """Refuse a precision or a CUDA release that the cluster's GPU doesn't support."""
     if not size.compute_capability:
         return
     major, minor = map(int, size.compute_capability.split("."))
@@ -32,7 +33,8 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
             draft.document.where("command"),
             f"The job asks for bf16, which {gpu} lacks. Use fp16, or a newer GPU.",
         )
-    if not (match := _CUDA.search(_image_name(draft))):
+    match = _CUDA.search(_image_name(draft))
+    if not match:
         return
     cuda = (int(match[1] or match[3]), int(match[2] or match[4]))
     where, built = draft.document.where("environment"), "The image is for CUDA {}.{}".format(*cuda)
@@ -49,15 +51,20 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
 
 
 def check_layered_torch(draft: Draft, findings: Findings) -> None:
-    """A layer keeps its image's torch, and Azure would take minutes to fail on another."""
-    if not (base := _TORCH_IMAGE.search(_image_name(draft))):
+    """Refuse requirements that ask for another torch than the image has.
+
+    A layer keeps its image's torch, and Azure would take minutes to fail on the conflict.
+    """
+    base = _TORCH_IMAGE.search(_image_name(draft))
+    if not base:
         return
     minor, patch = map(int, base.groups())
     # torchvision has been 15 minor versions ahead since torch 2.1.
     present = {"torch": f"2.{minor}.{patch}", "torchvision": f"0.{minor + 15}.{patch}"}
     lines = layered_requirements(draft.sources.requirements, draft.sources.environment)
     for wanted in filter(None, map(as_requirement, lines.splitlines())):
-        if (version := present.get(wanted.name.lower())) and version not in wanted.specifier:
+        version = present.get(wanted.name.lower())
+        if version and version not in wanted.specifier:
             findings.refuse_unless_forced(
                 draft.document.where("environment"),
                 f"The requirements ask for {wanted}, and the image has {version}. Loosen "
@@ -66,7 +73,7 @@ def check_layered_torch(draft: Draft, findings: Findings) -> None:
 
 
 def _asks_for_bf16(command: str) -> bool:
-    """As a flag or a value, and not switched off."""
+    """Return whether the command has bf16 as a flag or a value, and doesn't switch it off."""
     parts = [
         part for words in simple_commands(command) for word in words for part in word.split("=")
     ]
@@ -77,14 +84,12 @@ def _asks_for_bf16(command: str) -> bool:
 
 
 def _image_name(draft: Draft) -> str:
-    """Or for a build context, that of the base of its last stage."""
+    """Return the name of the job's image, or of the base of its Dockerfile's last stage."""
     environment = draft.job.environment
     if not isinstance(environment, Environment):
         return environment or ""
-    files = draft.sources.environment or {}
-    dockerfile = environment.build and files.get(
-        environment.build.dockerfile_path.removeprefix("./")
-    )
+    files, build = draft.sources.environment or {}, environment.build
+    dockerfile = files.get(build.dockerfile_path.removeprefix("./")) if build else None
     if not dockerfile:
         return environment.image or ""
     text = decode(dockerfile.read_bytes(), errors="replace")

@@ -1,4 +1,4 @@
-"""Turn each `@latest` into a version, and find out now if an asset is missing."""
+"""Turn each `@latest` into a version, and refuse a job whose assets are missing."""
 
 import dataclasses
 import functools
@@ -17,38 +17,43 @@ from jobs.spec.job import BaseJob
 if TYPE_CHECKING:
     from jobs.azure._service.workspace import Workspace
 
-_CURATED = "AzureML-"  # the service resolves these itself, and a workspace may not list them
+# Azure resolves names with this prefix itself, and a workspace may not list them.
+_CURATED = "AzureML-"
 
 
 def note_unpinned(draft: Draft, findings: Findings) -> Draft:
+    """Note each reference that a dry run leaves without a version, and return the same draft."""
     for at, _, reference in _references(draft):
         if not reference.version:
             findings.note(draft.document.where(*at), f"{reference} is pinned only when you submit.")
     return draft
 
 
-def questions(drafts: Collection[Draft], workspace: "Workspace") -> Iterator[Lookup]:
-    """Those that `pin` will ask, each once."""
+def lookups(drafts: Collection[Draft], workspace: "Workspace") -> Iterator[Lookup]:
+    """Yield the lookups that `pin` will make, each once."""
     for kind, reference in {found[1:] for draft in drafts for found in _references(draft)}:
         yield functools.partial(workspace.find_version, kind, reference)
     for name in {name for draft in drafts for _, name in _datastores(draft)}:
-        yield functools.partial(workspace.datastore, name)
+        yield functools.partial(workspace.find_datastore, name)
 
 
 def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
+    """Return the draft with each reference at a version, and check that all it names exists."""
     for at, kind, reference in list(_references(draft)):
         where = draft.document.where(*at)
         if not reference.version and not reference.means_latest:
             findings.warn(
                 where, f"{reference} can't be pinned, so a rerun may differ. Name a version."
             )
-        elif version := workspace.find_version(kind, reference):
+            continue
+        version = workspace.find_version(kind, reference)
+        if version:
             draft = dataclasses.replace(draft, job=_pinned(draft.job, at, reference.at(version)))
         elif not reference.name.startswith(_CURATED):
             declare = "Declare it under data_assets and run `pulumi up`"
             remedy = declare if kind == "data" and not reference.registry else "Register it"
             findings.refuse_unless_forced(
-                where, f"Azure has no {reference}. {remedy}, or mend the name."
+                where, f"Azure has no {reference}. {remedy}, or fix the name."
             )
         elif not reference.version:
             findings.warn(
@@ -57,36 +62,44 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 f"azureml/environments/{reference.name.removeprefix(_CURATED)}/labels/latest.",
             )
     for at, name in _datastores(draft):
-        if not workspace.datastore(name):
+        if not workspace.find_datastore(name):
             findings.refuse_unless_forced(
-                draft.document.where(*at), f"Azure has no datastore {name}. Mend its name."
+                draft.document.where(*at), f"Azure has no datastore {name}. Fix its name."
             )
     return draft
 
 
 def _pinned(job: BaseJob, at: KeyPath, reference: Reference) -> BaseJob:
+    """Return the job with this reference at the key `at`."""
     if at[0] == "environment":
         return job.replace(environment=str(reference))
-    if isinstance(job, AzureOnlyJob) and at[0] == "rest":
+    if at[0] == "rest":
+        assert isinstance(job, AzureOnlyJob)  # No other job has a registered component.
         return job.with_component(str(reference))
     data = job.data_inputs[str(at[1])].replace(path=str(reference))
     return job.replace(inputs=job.inputs | {str(at[1]): data})
 
 
 def _datastores(draft: Draft) -> Iterator[tuple[KeyPath, str]]:
-    for section, parts in (("inputs", draft.job.data_inputs), ("outputs", draft.job.outputs)):
-        for key, part in parts.items():
-            if match := re.match(r"azureml://datastores/(\w+)/", part.path or ""):
+    """Yield the key of each path that is in a datastore, and that datastore's name."""
+    for section, entries in (("inputs", draft.job.data_inputs), ("outputs", draft.job.outputs)):
+        for key, entry in entries.items():
+            match = re.match(r"azureml://datastores/(\w+)/", entry.path or "")
+            if match:
                 yield (section, key, "path"), match[1]
 
 
 def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:
+    """Yield each reference to a registered asset, after its key and the kind of asset."""
     job = draft.job
-    if isinstance(job.environment, str) and (reference := Reference.parse(job.environment)):
+    reference = Reference.parse(job.environment) if isinstance(job.environment, str) else None
+    if reference:
         yield ("environment",), "environments", reference
-    if reference := Reference.parse(job.registered_component or ""):
+    reference = Reference.parse(job.registered_component or "")
+    if reference:
         yield ("rest", "component"), "components", reference
     for key, data in job.data_inputs.items():
-        if reference := Reference.parse(data.path):
+        reference = Reference.parse(data.path)
+        if reference:
             kind = "models" if (data.type or "").endswith("_model") else "data"
             yield ("inputs", key, "path"), reference.kind or kind, reference

@@ -3,24 +3,28 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from jobs.azure._results.job import AzureJob
+from jobs.azure._results.job import SubmittedJob
 from jobs.azure._service.blobs import BlobFolder
 from jobs.azure._service.workspace import Workspace
 from jobs.backend import UnreachableError
 from jobs.findings import RefusedError, refusal
 from jobs.progress import Progress
 
+# These folders of a job's artifacts keep their place. All else goes below artifacts/.
 _AT_THE_TOP = ("azureml-logs", "logs", "outputs", "system_logs", "user_logs")
 
 
 def download_job(
     workspace: Workspace,
-    job: AzureJob,
-    writers: Mapping[str, tuple[AzureJob, str]],
+    job: SubmittedJob,
+    writers: Mapping[str, tuple[SubmittedJob, str]],
     target: Path,
     progress: Progress,
 ) -> None:
-    """`writers` has the run and the output behind each named output."""
+    """Download a job's artifacts and named outputs into `target`.
+
+    For each named output, `writers` has the run that wrote it, and the output's key in that run.
+    """
     found = job.artifacts.list()
     total = sum(blob.size for blob in found.values())
     transfers: list[tuple[BlobFolder, dict[str, Path]]] = [
@@ -40,7 +44,8 @@ def download_job(
         total += sum(blob.size for blob in found.values())
         below = _inside(target, f"named-outputs/{key}")
         transfers.append((folder, {name: _inside(below, name or key) for name in found}))
-    if not any(files for _, files in transfers) and job.kind == "command" and not job.parent:
+    must_have_files = job.description.runs_a_command and not job.description.parent
+    if must_have_files and not any(files for _, files in transfers):
         raise refusal(
             job.name, "The job has no files in storage. `amlstack show` says how it ended."
         )
@@ -54,6 +59,6 @@ def _artifact_path(target: Path, name: str) -> Path:
 
 
 def _inside(folder: Path, name: str) -> Path:
-    """A blob's name may hold `..`, a backslash or a drive, and must stay a name."""
+    """Return a blob's path in a folder, escaping any `..`, backslash or drive in its name."""
     parts = [part.replace("\\", "%5C").replace(":", "%3A") for part in name.split("/")]
     return folder.joinpath(*(part.replace(".", "%2E") if part == ".." else part for part in parts))

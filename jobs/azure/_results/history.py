@@ -1,12 +1,12 @@
-"""Jobs with their steps and trials, which Azure reports only in its run history."""
+"""Look up jobs with their steps and trials, which Azure reports only in its run history."""
 
-import contextlib
 import dataclasses
 import json
 import re
-from typing import Any
 
-from jobs.azure._results.job import AzureJob
+from jobs.azure._results.description import JobDescription
+from jobs.azure._results.job import SubmittedJob
+from jobs.azure._service import replies
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY
 from jobs.azure._submit.plans import Plans, StoredPlan
@@ -16,155 +16,207 @@ from jobs.plan.plan import AnyPlan, PipelinePlan, Plan
 from jobs.plan.signatures import changes, planned_signatures, why_never_reused
 from jobs.spec.sweep import SweepJob
 
-_MOST_ANCESTORS = 4
+_MOST_ANCESTORS = 4  # how far above a step or a trial we look for a stored plan
 
 
 class RunHistory:
+    """The jobs of a workspace, each with its plan and its children.
+
+    It remembers what it has seen, so an instance serves only one operation.
+    """
+
     def __init__(self, workspace: Workspace, stack: str) -> None:
         self._workspace, self._stack = workspace, stack
         self.plans = Plans(workspace)
-        self._last_seen: dict[str, AzureJob] = {}
-        self._ended: dict[str, Run] = {}  # children, whose details are asked for once
+        self._last_seen: dict[str, SubmittedJob] = {}
+        self._ended_children: dict[str, Run] = {}  # so that their details are read only once
 
-    def job(self, name: str, *, fresh: bool = True) -> AzureJob:
+    def job(self, name: str, *, fresh: bool = True) -> SubmittedJob:
+        """Return a job, a step or a trial. Unless `fresh`, it may be as it was last seen."""
         if fresh or name not in self._last_seen:
-            found = self._workspace.job(name) if name.strip(".") else None
-            if found and found.get("properties"):
-                self._last_seen[name] = AzureJob(self._workspace, found)
-            elif found and (run := self._workspace.history_run(name)):  # a step or a trial
-                self._child(run, self._plan_of_child(run, _MOST_ANCESTORS))
-            else:
-                raise refusal(
-                    name[:256], f"There is no such job. See `amlstack list --stack {self._stack}`."
-                )
+            self._last_seen[name] = self._look_up(name)
         return self._last_seen[name]
 
-    def stored(self, job: AzureJob) -> StoredPlan | None:
-        return self.plans.read(job.recorded.get(PLAN_PROPERTY))
+    def _look_up(self, name: str) -> SubmittedJob:
+        # A name that is only dots would lead to another route.
+        found = self._workspace.find_job(name) if name.strip(".") else None
+        if isinstance(found, replies.Job):
+            return SubmittedJob(self._workspace, JobDescription.from_job(found))
+        run = self._workspace.find_run(name) if found else None
+        if not run:
+            raise refusal(
+                name[:256], f"There is no such job. See `amlstack list --stack {self._stack}`."
+            )
+        return self._child(run, self._plan_of_child(run, _MOST_ANCESTORS))
 
-    def describe(self, job: AzureJob, *, detailed: bool) -> Run:
-        run = job.summary(self._stack).model_copy(update={"reason": job.why_it_waits()})
-        if job.kind == "pipeline":
-            run = run.model_copy(update={"children": self._steps(job, detailed)})
-        elif job.kind == "sweep":
+    def stored(self, job: SubmittedJob) -> StoredPlan | None:
+        """Return the plan that was stored when the job was submitted, if amlstack submitted it."""
+        return self.plans.read(job.description.recorded.get(PLAN_PROPERTY))
+
+    def plan_of(self, job: SubmittedJob) -> AnyPlan | None:
+        """Return a job's stored plan, or a child's part of its parent's plan."""
+        stored = self.stored(job)
+        return stored.plan if stored else job.description.plan
+
+    def describe(self, job: SubmittedJob, *, detailed: bool) -> Run:
+        """Return the job with its children. `detailed` adds the metrics, and why it failed."""
+        run = job.summary(self._stack).replace(reason=job.why_it_waits())
+        if job.description.has_steps:
+            run = self._with_steps(run, job, detailed)
+        elif job.description.has_trials:
             run = self._with_trials(run, job, detailed)
         if not detailed:
             return run
-        metrics = run.children[run.best].metrics if run.best else {}
         run = job.with_details(run)
-        failed = job.kind == "pipeline" and run.status is Status.FAILED
-        reason = (failed and blame_steps(run.children)) or run.reason
-        return run.model_copy(update={"metrics": metrics | run.metrics, "reason": reason})
+        if run.best_trial:
+            run = run.replace(metrics=run.best_trial.metrics | run.metrics)
+        if run.status is Status.FAILED:
+            run = run.replace(reason=blame_steps(run.steps) or run.reason)
+        return run
 
-    def steps_of(self, job: AzureJob) -> dict[str, AzureJob]:
-        """Those that have been started, each as the run that has its files."""
+    def steps_of(self, job: SubmittedJob) -> dict[str, SubmittedJob]:
+        """Return the steps that have started. A reused one is the earlier run, with the files."""
         plan = self.plan_of(job)
         steps = {}
-        for run in self._workspace.child_runs(job.name):
-            name, part = _find_step(plan, run)
-            steps[name] = self._child(run, part)
+        for run in self._workspace.list_child_runs(job.name):
+            name, step = _find_step(plan, run)
+            steps[name] = self._child(run, step)
         return steps
 
-    def writer_of(self, job: AzureJob, key: str) -> tuple[AzureJob, str]:
-        """The run and the output that one of a job's named outputs comes from."""
-        plan = self.plan_of(job)
-        if isinstance(plan, PipelinePlan) and (source := plan.job.outputs.get(key)):
-            if step := self.steps_of(job).get(source.step):
+    def writer_of(self, job: SubmittedJob, key: str) -> tuple[SubmittedJob, str]:
+        """Return the run that wrote one of a job's named outputs, and the output's key there."""
+        pipeline = _as_pipeline(self.plan_of(job))
+        if pipeline and key in pipeline.job.outputs:
+            source = pipeline.job.outputs[key]
+            step = self.steps_of(job).get(source.step)
+            if step:
                 return self.writer_of(step, source.output)
-        elif job.kind == "sweep" and (run := self.describe(job, detailed=False)).best:
-            return self.job(run.children[run.best].name, fresh=False), key
+        elif job.description.has_trials:
+            best = self.describe(job, detailed=False).best_trial
+            if best:
+                return self.job(best.name, fresh=False), key
         return job, key
 
-    def plan_of(self, job: AzureJob) -> AnyPlan | None:
-        return stored.plan if (stored := self.stored(job)) else job.plan
-
-    def _child(self, run: dict[str, Any], plan: Plan | None) -> AzureJob:
-        child = AzureJob.from_history(self._workspace, run, plan)
-        self._last_seen[run["runId"]] = self._last_seen[child.name] = child
+    def _child(self, run: replies.HistoryRun, plan: Plan | None) -> SubmittedJob:
+        """Return a step or a trial, and remember it under both names that a reused step has."""
+        child = SubmittedJob(self._workspace, JobDescription.from_run(run, plan))
+        self._last_seen[run.run_id] = self._last_seen[child.name] = child
         return child
 
-    def _plan_of_child(self, run: dict[str, Any], ancestors_left: int) -> Plan | None:
-        parent = ancestors_left and self._workspace.history_run(run.get("parentRunId") or "")
+    def _plan_of_child(self, run: replies.HistoryRun, ancestors_left: int) -> Plan | None:
+        """Return the plan of a step or a trial, from the nearest ancestor with a stored plan."""
+        if not ancestors_left or not run.parent_run_id:
+            return None
+        parent = self._workspace.find_run(run.parent_run_id)
         if not parent:
             return None
-        if stored := self.plans.read((parent.get("properties") or {}).get(PLAN_PROPERTY)):
-            plan: AnyPlan | None = stored.plan
-        else:
-            plan = self._plan_of_child(parent, ancestors_left - 1)
-        if isinstance(plan, PipelinePlan):
+        stored = self.plans.read(parent.properties.get(PLAN_PROPERTY))
+        plan = stored.plan if stored else self._plan_of_child(parent, ancestors_left - 1)
+        if not plan:
+            return None
+        if plan.steps:
             return _find_step(plan, run)[1]
-        return _trial_plan(plan, run) if _parameters(run) else plan
+        # A run without parameters is the sweep that a step wraps, and has that step's plan.
+        return _trial_plan(plan, run) if _parameters(run) else plan.all_jobs[None]
 
-    def _describe_child(self, child: AzureJob, parent: AzureJob, detailed: bool) -> Run:
-        if child.name in self._ended:
-            run = self._ended[child.name]
-        else:
+    def _describe_child(self, child: SubmittedJob, parent: SubmittedJob, detailed: bool) -> Run:
+        run = self._ended_children.get(child.name)
+        if not run:
             run = self.describe(child, detailed=detailed or child.status.is_final)
         if child.status.is_final:
-            self._ended[child.name] = run
-        return run.model_copy(update={"parent": parent.name, "reused": child.reused})
+            self._ended_children[child.name] = run
+        return run.replace(parent=parent.name, reused=child.description.reused)
 
-    def _steps(self, job: AzureJob, detailed: bool) -> dict[str, Run]:
-        started, plan = self.steps_of(job), self.plan_of(job)
-        parts = plan.steps if isinstance(plan, PipelinePlan) else {}
-        why = self._why_they_ran(job, plan) if isinstance(plan, PipelinePlan) else {}
+    def _with_steps(self, run: Run, job: SubmittedJob, detailed: bool) -> Run:
+        """Return a pipeline's run with its steps, including those that haven't started."""
+        started, plan = self.steps_of(job), _as_pipeline(self.plan_of(job))
+        planned = plan.steps if plan else {}
+        why_they_ran = self._why_steps_ran(job, plan) if plan else {}
         steps = {}
-        for name in dict.fromkeys([*parts, *started]):
-            if child := started.get(name):
-                reuse = f"reused from {child.name}" if child.reused else why.get(name)
-                run = self._describe_child(child, job, detailed)
-                steps[name] = run.model_copy(update={"reuse": reuse})
+        for name in dict.fromkeys([*planned, *started]):
+            if name in started:
+                step = self._describe_child(started[name], job, detailed)
+                reuse = f"reused from {step.name}" if step.reused else why_they_ran.get(name)
+                steps[name] = step.replace(reuse=reuse)
             else:
-                steps[name] = job.summary(self._stack).waiting_child(name, parts[name])
-        return steps
+                steps[name] = run.waiting_child(name, planned[name])
+        return run.replace(children=steps)
 
-    def _why_they_ran(self, job: AzureJob, plan: PipelinePlan) -> dict[str, str]:
-        """Azure doesn't say, so each is compared with the experiment's pipeline before this one."""
-        stored = self.plans.read(job.recorded.get(EARLIER_PLAN_PROPERTY))
-        before = stored.plan if stored else None
-        earlier = planned_signatures(before) if isinstance(before, PipelinePlan) else {}
+    def _why_steps_ran(self, job: SubmittedJob, plan: PipelinePlan) -> dict[str, str]:
+        """Return why each step would not be reused.
+
+        Azure doesn't say, so each is compared with the experiment's pipeline before this one.
+        """
+        stored = self.plans.read(job.description.recorded.get(EARLIER_PLAN_PROPERTY))
+        earlier_plan = _as_pipeline(stored.plan) if stored else None
+        earlier = planned_signatures(earlier_plan) if earlier_plan else {}
         reasons = {}
-        for name, now in planned_signatures(plan).items():
-            part = plan.steps[name]
-            changed = changes(earlier[name], now, part) if name in earlier else "no earlier run"
+        for name, signature in planned_signatures(plan).items():
+            changed: str | None = "no earlier run"
+            if name in earlier:
+                changed = changes(earlier[name], signature, plan.steps[name])
             reason = why_never_reused(plan, name) or changed
             reasons[name] = f"ran: {reason or 'it is unchanged, but Azure had no run to reuse'}"
         return reasons
 
-    def _with_trials(self, run: Run, job: AzureJob, detailed: bool) -> Run:
-        plan = self.plan_of(job)
-        runs, recorded = list(self._workspace.child_runs(job.name)), job.recorded
-        if job.plan and len(runs) == 1 and not _parameters(runs[0]):  # a step wraps its sweep
-            recorded = runs[0].get("properties") or {}
-            runs = list(self._workspace.child_runs(runs[0]["runId"]))
+    def _with_trials(self, run: Run, job: SubmittedJob, detailed: bool) -> Run:
+        """Return a sweep's run with its trials, and with the best one once Azure names it."""
+        plan, recorded = self.plan_of(job), job.description.recorded
+        children = self._workspace.list_child_runs(job.name)
+        # The only child of a sweep step is the sweep itself, whose children are the trials.
+        if job.description.plan and len(children) == 1 and not _parameters(children[0]):
+            recorded = children[0].properties
+            children = self._workspace.list_child_runs(children[0].run_id)
         trials, best = {}, None
-        numbered = {int(m[1]): each for each in runs if (m := re.search(r"_(\d+)$", each["runId"]))}
-        for number, each in sorted(numbered.items()):
-            trial = self._describe_child(self._child(each, _trial_plan(plan, each)), job, detailed)
-            trials[f"trial_{number}"] = trial.model_copy(update={"parameters": _parameters(each)})
-            if each["runId"] == recorded.get("best_child_run_id"):
-                best = f"trial_{number}"
-        return run.model_copy(update={"children": trials, "best": best})
+        for number, child in sorted(_by_trial_number(children).items()):
+            key = f"trial_{number}"
+            trial = self._child(child, _trial_plan(plan, child))
+            described = self._describe_child(trial, job, detailed)
+            trials[key] = described.replace(parameters=_parameters(child))
+            if child.run_id == recorded.get("best_child_run_id"):
+                best = key
+        return run.replace(children=trials, best=best)
 
 
-def _find_step(plan: AnyPlan | None, run: dict[str, Any]) -> tuple[str, Plan | None]:
-    """The history names a step by its display name, which is its key unless it has another."""
-    shown = run.get("displayName") or run["runId"]
-    for name, part in plan.steps.items() if isinstance(plan, PipelinePlan) else ():
-        if shown == (part.job.display_name or name):
-            return name, part
-    return shown, None
+def _as_pipeline(plan: AnyPlan | None) -> PipelinePlan | None:
+    return plan if isinstance(plan, PipelinePlan) else None
 
 
-def _trial_plan(sweep: AnyPlan | None, run: dict[str, Any]) -> Plan | None:
-    if isinstance(sweep, Plan) and isinstance(sweep.job, SweepJob):
+def _find_step(plan: AnyPlan | None, run: replies.HistoryRun) -> tuple[str, Plan | None]:
+    """Return the name and the plan of the step that a run belongs to.
+
+    The history knows a step by its display name, which is its key unless it was given another.
+    """
+    display_name = run.display_name or run.run_id
+    steps = plan.steps if plan else {}
+    for name, step in steps.items():
+        if display_name == (step.job.display_name or name):
+            return name, step
+    return display_name, None
+
+
+def _by_trial_number(runs: list[replies.HistoryRun]) -> dict[int, replies.HistoryRun]:
+    """Return the trials among a sweep's children, which Azure names SWEEP_0, SWEEP_1 and so on."""
+    numbered = {}
+    for run in runs:
+        match = re.search(r"_(\d+)$", run.run_id)
+        if match:
+            numbered[int(match[1])] = run
+    return numbered
+
+
+def _trial_plan(plan: AnyPlan | None, run: replies.HistoryRun) -> Plan | None:
+    """Return the plan of one trial, if `plan` is that of a sweep."""
+    sweep = plan.all_jobs.get(None) if plan else None
+    if sweep and isinstance(sweep.job, SweepJob):
         return dataclasses.replace(sweep, job=sweep.job.trial(_parameters(run)))
     return None
 
 
-def _parameters(run: dict[str, Any]) -> dict[str, str]:
-    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-        return {
-            name: str(value) for name, value in json.loads(run["tags"]["hyperparameters"]).items()
-        }
-    return {}
+def _parameters(run: replies.HistoryRun) -> dict[str, str]:
+    """Return the values that were drawn for a trial. Any other run has none."""
+    try:
+        drawn = json.loads(run.tags.get("hyperparameters") or "{}")
+    except ValueError:
+        return {}
+    return {name: str(value) for name, value in drawn.items()} if isinstance(drawn, dict) else {}

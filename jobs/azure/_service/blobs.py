@@ -1,4 +1,4 @@
-"""A folder of blobs, reached with the user's own token and never with a key."""
+"""Read and write folders of blobs, with the user's token or a signed URL and never a key."""
 
 import hashlib
 import posixpath
@@ -14,82 +14,79 @@ from urllib.parse import quote
 import requests
 from azure.core.exceptions import AzureError
 from azure.storage.blob import ContainerClient, ExponentialRetry
-from requests.adapters import HTTPAdapter
 
-from jobs.azure._service.session import Session, status_of
+from jobs.azure._service.session import STORAGE_CONNECTIONS, Session, status_of
 from jobs.plan._files.snapshots import file_digest
 from jobs.plan._files.tree import Tree
 from jobs.progress import Progress
 
 T = TypeVar("T")
 # A small file costs a round trip and no memory to speak of, so more of them go at once.
-_PARALLEL_SMALL_FILES, _PARALLEL_FILES, _PARALLEL_BLOCKS = 16, 8, 4
+_PARALLEL_SMALL_FILES, _PARALLEL_FILES, _PARALLEL_BLOCKS = STORAGE_CONNECTIONS, 8, 4
 _SMALL_BYTES = 2**20
 _BLOCK_BYTES = 8 * 2**20
-
-
-def _connections() -> requests.Session:
-    connections = requests.Session()  # whose own pool would keep only ten open
-    connections.mount("https://", HTTPAdapter(pool_maxsize=_PARALLEL_SMALL_FILES))
-    return connections
-
-
-def _options() -> dict[str, Any]:
-    return {
-        "session": _connections(),
-        # The library's own first wait is 15 seconds.
-        "retry_policy": ExponentialRetry(
-            initial_backoff=0, increment_base=2, random_jitter_range=1
-        ),
-        "max_single_put_size": _BLOCK_BYTES,
-        "max_block_size": _BLOCK_BYTES,
-    }
+_API_VERSION = "2021-08-06"
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Blob:
+    """What a listing says about one blob."""
+
     size: int
-    sha256: str | None  # where we uploaded it
+    sha256: str | None  # None unless we uploaded it
     modified: datetime
 
 
 @dataclass(frozen=True)
 class BlobFolder:
+    """The blobs below one path in a container."""
+
     session: Session
     container: ContainerClient
     path: str = ""
-    write_quickly: Callable[[str, bytes], bool] | None = None
+    write_quickly: Callable[[str, bytes], bool] | None = None  # see `quick_writer`
 
     @classmethod
     def of(cls, session: Session, account: str, container: str) -> Self:
+        """Return a storage account's container, reached with the user's token."""
         return cls.at(
             session, session.cloud.blob_endpoint.replace("{account}", account) + container
         )
 
     @classmethod
     def at(cls, session: Session, url: str) -> Self:
-        return cls(session, ContainerClient.from_container_url(url, session.login, **_options()))
+        """Return the container at a URL, reached with the user's token."""
+        options = _client_options(session)
+        return cls(session, ContainerClient.from_container_url(url, session.login, **options))
 
     @classmethod
     def signed(cls, session: Session, url: str) -> Self:
-        container = ContainerClient.from_container_url(url, **_options())
-        return cls(session, container, write_quickly=quick_writer(_connections(), url))
+        """Return the container at a URL that carries its own signature."""
+        container = ContainerClient.from_container_url(url, **_client_options(session))
+        return cls(session, container, write_quickly=quick_writer(session.storage_connections, url))
 
     def below(self, path: str) -> Self:
+        """Return a subfolder."""
         return replace(self, path=self._name(path))
 
     @property
     def url(self) -> str:
+        """The folder's URL, without a signature."""
         return f"{self.container.url.partition('?')[0]}/{self.path}"
 
     def _name(self, name: str) -> str:
+        """Return the full name in the container of a path below this folder."""
         return posixpath.join(self.path, name.lstrip("/")).rstrip("/")
 
     def _call(self, verb: str, name: str, action: Callable[[], T]) -> T:
         return self.session.call(f"{verb} {self._name(name)} in storage", action)
 
     def list(self, *, most: int | None = None) -> dict[str, Blob]:
-        """By their paths below this folder. If it is itself a blob, that one is named ''."""
+        """Return the blobs, or `most` of them, by their paths below this folder.
+
+        If the folder's path is itself a blob, that one is named "".
+        """
 
         def listing() -> dict[str, Blob]:
             found: dict[str, Blob] = {}
@@ -97,7 +94,9 @@ class BlobFolder:
                 rest, metadata = blob.name.removeprefix(self.path), blob.metadata or {}
                 # A mount marks each folder with an empty blob.
                 is_marker = metadata.get("hdi_isfolder") or blob.name.endswith("/")
-                if (not self.path or rest[:1] in ("", "/")) and not is_marker:
+                # The prefix a/b also finds a/bc, which is outside the folder.
+                is_inside = not self.path or rest[:1] in ("", "/")
+                if is_inside and not is_marker:
                     found[rest.lstrip("/")] = Blob(
                         blob.size, metadata.get("sha256"), blob.last_modified
                     )
@@ -108,7 +107,7 @@ class BlobFolder:
         return self._call("list", "", listing)
 
     def read(self, name: str, offset: int | None = None, length: int | None = None) -> bytes | None:
-        """None if there is no such blob, and no bytes past its end."""
+        """Return a blob's bytes, which are empty past its end, or None if it doesn't exist."""
 
         def reading() -> bytes | None:
             try:
@@ -123,11 +122,12 @@ class BlobFolder:
         return self._call("read", name, reading)
 
     def write(self, name: str, data: bytes) -> None:
+        """Write a blob, replacing any that has this name."""
         blob = self.container.get_blob_client(self._name(name))
         self._call("write", name, lambda: blob.upload_blob(data, overwrite=True))
 
     def upload(self, files: Tree, label: str, progress: Progress) -> None:
-        """A blob appears only when whole, and carries its checksum."""
+        """Upload files in parallel. A blob appears only when whole, and carries its checksum."""
         sizes = {name: file.stat().st_size for name, file in files.items()}
 
         def send(name: str) -> None:
@@ -143,9 +143,8 @@ class BlobFolder:
             advance(sizes[name])
 
         def send_small(name: str) -> None:
-            if self.write_quickly and self.write_quickly(
-                self._name(name), files[name].read_bytes()
-            ):
+            write = self.write_quickly
+            if write and write(self._name(name), files[name].read_bytes()):
                 advance(sizes[name])
             else:
                 send(name)
@@ -157,6 +156,8 @@ class BlobFolder:
                 self._in_parallel("upload", send, files.keys() - small, _PARALLEL_FILES)
 
     def download(self, targets: dict[str, Path], advance: Callable[[int], None]) -> None:
+        """Download each named blob to its file, and call `advance` with its size."""
+
         def fetch(name: str) -> None:
             targets[name].parent.mkdir(parents=True, exist_ok=True)
             with targets[name].open("wb") as file:
@@ -173,19 +174,31 @@ class BlobFolder:
         pool = ThreadPoolExecutor(at_once)
         try:
             for _ in pool.map(lambda name: self._call(verb, name, lambda: move(name)), names):
-                pass  # iterating raises the first failure
+                pass  # Iterating raises the first failure.
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-_API_VERSION = "2021-08-06"
-_TIMEOUT_SECONDS = 60
+def _client_options(session: Session) -> dict[str, Any]:
+    return {
+        "session": session.storage_connections,
+        # By default, the library would wait 15 seconds before its first retry.
+        "retry_policy": ExponentialRetry(
+            initial_backoff=0, increment_base=2, random_jitter_range=1
+        ),
+        "max_single_put_size": _BLOCK_BYTES,
+        "max_block_size": _BLOCK_BYTES,
+    }
 
 
 def quick_writer(connections: requests.Session, signed_url: str) -> Callable[[str, bytes], bool]:
-    """For a container. What it returns says whether the blob was written."""
+    """Return a function that writes a blob to a signed container, and says whether it worked.
+
+    It calls the documented Put Blob route, because the storage SDK spends more CPU on a request
+    than a small file takes to send, and a code folder has hundreds. If it fails, use the SDK.
+    """
     container, _, signature = signed_url.partition("?")
-    # Once, as looking for proxies among the variables also costs more than a request.
+    # This is done once, as looking for proxies in the environment also costs more than a request.
     settings = connections.merge_environment_settings(container, {}, False, None, None)
 
     def write(name: str, data: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Which cloud to talk to: AMLSTACK_CLOUD is one's name, or a JSON file of its endpoints."""
+"""Choose the cloud to talk to. AMLSTACK_CLOUD gives its name, or a JSON file of its endpoints."""
 
 import os
 from pathlib import Path
@@ -13,6 +13,8 @@ Url = Annotated[str, Field(pattern="^https://."), AfterValidator(lambda url: url
 
 
 class Cloud(BaseModel):
+    """The endpoints of one Azure cloud, under the names that azure-ai-ml gives them."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     resource_manager: Url
@@ -24,6 +26,7 @@ class Cloud(BaseModel):
 
     @property
     def scope(self) -> str:
+        """The scope of a token for Resource Manager."""
         return f"{self.resource_manager}.default"
 
 
@@ -51,6 +54,7 @@ CLOUDS = {
 
 
 def current_cloud() -> Cloud:
+    """Return the cloud that AMLSTACK_CLOUD names, which is Azure's public cloud by default."""
     setting = os.environ.get("AMLSTACK_CLOUD") or "AzureCloud"
     for name, cloud in CLOUDS.items():
         if name.lower() == setting.lower():

@@ -1,4 +1,7 @@
-"""Log in through an explicit chain. DefaultAzureCredential would probe the metadata address."""
+"""Log in to Azure through an explicit chain of credentials.
+
+DefaultAzureCredential isn't used, because it would probe the cloud's metadata address.
+"""
 
 import os
 import threading
@@ -20,7 +23,9 @@ _RENEW_SECONDS = 300
 
 
 def credential_chain(cloud: Cloud, tenant_id: str | None) -> list[TokenCredential]:
-    if identity := os.environ.get("AMLSTACK_MANAGED_IDENTITY"):
+    """Return the credentials to try, in order. A managed identity is used only on request."""
+    identity = os.environ.get("AMLSTACK_MANAGED_IDENTITY")
+    if identity:
         return [ManagedIdentityCredential(client_id=None if identity == "system" else identity)]
     authority = cloud.active_directory
     chain: list[TokenCredential] = [EnvironmentCredential(authority=authority)]
@@ -31,7 +36,7 @@ def credential_chain(cloud: Cloud, tenant_id: str | None) -> list[TokenCredentia
 
 
 class Login:
-    """One token for each scope, shared by all clients, as the Azure CLI takes a second for each."""
+    """A credential that keeps its tokens, since the Azure CLI takes a second to give one."""
 
     def __init__(self, cloud: Cloud, tenant_id: str | None) -> None:
         self._chain = ChainedTokenCredential(*credential_chain(cloud, tenant_id))
@@ -39,6 +44,7 @@ class Login:
         self._lock = threading.Lock()
 
     def get_token(self, *scopes: str, claims: str | None = None, **_: Any) -> AccessToken:
+        """Return a token for the scopes, and renew it if it is about to expire."""
         with self._lock:
             token = self._tokens.get(scopes)
             if claims or token is None or token.expires_on - time.time() < _RENEW_SECONDS:
@@ -46,4 +52,5 @@ class Login:
             return token
 
     def forget(self) -> None:
+        """Drop the kept tokens, so that the next request gets a new one."""
         self._tokens.clear()

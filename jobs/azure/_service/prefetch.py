@@ -1,6 +1,6 @@
-"""Ask several things of Azure at once, ahead of the code that needs the answers.
+"""Run several lookups in Azure at once, ahead of the code that needs their answers.
 
-Each question remembers its answer. So that code stays sequential, and finds its answers waiting.
+Each lookup caches its answer. The code that follows stays sequential, and finds them waiting.
 """
 
 import contextlib
@@ -10,18 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 from jobs.findings import RefusedError
 
 Lookup = Callable[[], object]
-_AT_ONCE = 16
+_PARALLEL_LOOKUPS = 16
 
 
-def prefetch(questions: Iterable[Lookup], *, first: Lookup | None = None) -> None:
-    """Only `first` raises. The others fail again where they are needed, and can be explained."""
+def prefetch(lookups: Iterable[Lookup], *, first: Lookup | None = None) -> None:
+    """Run the lookups in parallel, and wait for them all.
 
-    def ask(question: Lookup) -> None:
+    Only a failure of `first` is raised. Any other lookup fails again where its answer is needed,
+    and can be explained better there.
+    """
+
+    def run_quietly(lookup: Lookup) -> None:
         with contextlib.suppress(RefusedError):
-            question()
+            lookup()
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        for question in questions:
-            pool.submit(ask, question)
+    with ThreadPoolExecutor(_PARALLEL_LOOKUPS) as pool:
+        for lookup in lookups:
+            pool.submit(run_quietly, lookup)
         if first:
             first()

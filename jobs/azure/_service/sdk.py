@@ -1,8 +1,9 @@
-"""Make jobs and environments with azure-ai-ml, whose loader has the last word on a job file."""
+"""Create jobs and environments with azure-ai-ml, whose loader decides if a job file is valid."""
 
 import logging
 import tempfile
 from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,37 +18,54 @@ from jobs.plan._files.snapshots import version_of
 from jobs.plan.job_file import dump_yaml
 
 T = TypeVar("T")
+_ACCEPTED = (HTTPStatus.OK, HTTPStatus.CREATED)
 
-logging.getLogger("azure.ai.ml").setLevel(logging.ERROR)  # it remarks on each experimental class
+# The SDK logs a warning for each experimental class that it uses.
+logging.getLogger("azure.ai.ml").setLevel(logging.ERROR)
 
 
 def check_job(data: dict[str, Any]) -> None:
+    """Refuse a job file that the SDK's loader refuses. Nothing is sent."""
     _load(load_job, data)
 
 
 def create_job(workspace: Workspace, data: dict[str, Any]) -> dict[str, Any] | None:
-    """Returns Azure's reply.
+    """Create a job, and return the JSON with which Azure accepted it, if that was seen.
 
-    All that it names must be in Azure already, or the SDK would upload it in its own way.
+    Everything that the job names must be in Azure already, or the SDK would upload it in its own
+    way. A reply that isn't a JSON object is returned as an empty one.
     """
-    replies = {}
+    accepted = []
 
-    def keep(reply: Any) -> None:
-        replies[reply.http_request.url.partition("?")[0].rpartition("/")[2]] = reply.http_response
+    def keep_reply(exchange: Any) -> None:
+        request, response = exchange.http_request, exchange.http_response
+        is_the_job = request.url.partition("?")[0].endswith(f"/jobs/{data['name']}")
+        if is_the_job and request.method == "PUT" and response.status_code in _ACCEPTED:
+            accepted.append(response)
 
-    client = _client(workspace, raw_response_hook=keep)
-    # Loaded anew for each try, as the SDK changes the object that it is given.
+    client = _client(workspace, raw_response_hook=keep_reply)
     try:
+        # The job is loaded anew for each try, as the SDK changes the object that it is given.
         workspace.session.call(
-            "create the job",
-            lambda: client.jobs.create_or_update(_load(load_job, data)),
+            "create the job", lambda: client.jobs.create_or_update(_load(load_job, data))
         )
-    except MlException as error:  # it checks a pipeline only now
-        raise _refusal(error) from None
-    return dict(replies[data["name"]].json()) if data["name"] in replies else None
+    except MlException as error:  # The SDK checks a pipeline only now.
+        if not accepted:
+            raise _refusal(error) from None
+    except Exception:
+        # The SDK can fail in any way on a reply that it doesn't expect, but the job then exists.
+        if not accepted:
+            raise
+    if not accepted:
+        return None
+    try:
+        return dict(accepted[-1].json())
+    except (TypeError, ValueError):
+        return {}
 
 
 def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
+    """Register an environment, given the keys of its YAML file."""
     workspace.session.call(
         "register the environment",
         lambda: _client(workspace).environments.create_or_update(_load(load_environment, data)),
@@ -55,6 +73,7 @@ def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
 
 
 def _load(loader: Callable[[Path], T], data: dict[str, Any]) -> T:
+    """Pass the data to one of the SDK's loaders, which read only files."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "plan.yml")
         file.write_text(dump_yaml(data), encoding="utf-8")
@@ -70,14 +89,15 @@ def _refusal(error: Exception) -> RefusedError:
 
 def _client(workspace: Workspace, **options: Any) -> MLClient:
     cloud, outputs = workspace.session.cloud, workspace.outputs
-    # All six keys, or the SDK would ask the public cloud for them. It never reaches storage for us.
+    # The SDK needs all six keys, or it would ask the public cloud for them. We never let it reach
+    # storage, so that endpoint is a placeholder.
     metadata = cloud.model_dump(exclude={"blob_endpoint"}) | {"storage_endpoint": "invalid"}
     return MLClient(
         workspace.session.login,
         outputs.subscription_id,
         outputs.resource_group,
         outputs.workspace,
-        cloud=f"amlstack-{version_of(metadata)}",  # a name can be given endpoints only once
+        cloud=f"amlstack-{version_of(metadata)}",  # A name can be given endpoints only once.
         cloud_metadata=metadata,
         enable_telemetry=False,
         **RETRIES,

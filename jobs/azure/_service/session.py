@@ -1,11 +1,12 @@
-"""Requests to Azure: retried where that helps, and explained where it doesn't."""
+"""Send requests to Azure: retry them where that helps, and explain them where it doesn't."""
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+import requests
 from azure.core import PipelineClient
 from azure.core.exceptions import (
     AzureError,
@@ -17,13 +18,17 @@ from azure.core.exceptions import (
 )
 from azure.core.pipeline import policies
 from azure.core.rest import HttpRequest
+from requests.adapters import HTTPAdapter
 
 from jobs.azure._service.cloud import Cloud
 from jobs.azure._service.login import Login
+from jobs.azure._service.replies import Page, R, parse, unreadable
 from jobs.backend import UnreachableError
 from jobs.findings import Finding, Level, RefusedError, refusal
 
 T = TypeVar("T")
+Query = Mapping[str, Any]
+STORAGE_CONNECTIONS = 16
 _LOGGED_OUT = re.compile("az login|AADSTS|not found on path")
 _CUT_OFF = (IncompleteReadError, ServiceRequestError, ServiceResponseError)
 RETRIES: dict[str, Any] = {
@@ -33,15 +38,18 @@ RETRIES: dict[str, Any] = {
     "retry_backoff_max": 30,
 }
 
-# We explain failures ourselves, and the libraries' own lines would come on top.
+# We explain failures ourselves, so the libraries' own log lines would only repeat them.
 logging.getLogger("azure").addHandler(logging.NullHandler())
 
 
 def status_of(error: AzureError) -> int | None:
+    """Return the HTTP status behind an error, or None if no reply came."""
     return error.status_code if isinstance(error, HttpResponseError) else None
 
 
 class Session:
+    """A login and the connections that use it. It caches no reply, so operations can share it."""
+
     def __init__(self, cloud: Cloud, tenant_id: str | None, stack: str) -> None:
         self.cloud = cloud
         self.login = Login(cloud, tenant_id)
@@ -56,26 +64,53 @@ class Session:
             connection_timeout=30,
             read_timeout=120,
         )
+        self.storage_connections = requests.Session()
+        # The default pool would keep only ten open.
+        self.storage_connections.mount("https://", HTTPAdapter(pool_maxsize=STORAGE_CONNECTIONS))
 
     def log_in(self) -> str:
-        """Returns the token for Resource Manager."""
+        """Log in unless that is already done, and return the token for Resource Manager."""
         return self.call("log in", lambda: self.login.get_token(self.cloud.scope).token)
 
     def call(self, doing: str, action: Callable[[], T]) -> T:
-        """`doing` completes "Azure refused to ...". The action must be safe to repeat."""
+        """Run an action that calls Azure, and turn its failure into a refusal with a remedy.
+
+        `doing` completes "Azure refused to ...". The action must be safe to repeat.
+        """
         try:
             try:
                 return action()
             except AzureError as error:
                 if status_of(error) != HTTPStatus.UNAUTHORIZED:
                     raise
-                self.login.forget()  # it expired early, as after a laptop's sleep
+                self.login.forget()  # The token expired early, as after a laptop's sleep.
                 return action()
         except AzureError as error:
             raise self._explain(error, doing) from error
 
+    def get(self, model: type[R], doing: str, url: str, query: Query | None = None) -> R | None:
+        """Return the reply to a GET as a model, or None if there is nothing at the URL."""
+        data = self.request(doing, "GET", url, **(query or {}))
+        return None if data is None else parse(model, data, doing)
+
+    def post(
+        self, model: type[R], doing: str, url: str, body: Any, query: Query | None = None
+    ) -> R:
+        """Return the reply to a POST as a model."""
+        return parse(model, self.request(doing, "POST", url, body, **(query or {})), doing)
+
+    def items(
+        self, model: type[R], doing: str, url: str, query: Query | None = None
+    ) -> Iterator[R]:
+        """Yield each item of a list as a model."""
+        for data in self.pages(doing, url, **(query or {})):
+            yield parse(model, data, doing)
+
     def request(self, doing: str, method: str, url: str, body: Any = None, **params: Any) -> Any:
-        """The reply's JSON. For a GET of something that isn't there, None."""
+        """Send a request and return the reply's JSON, or None if a GET finds nothing.
+
+        A URL that starts with a slash is a path in Resource Manager.
+        """
 
         def send() -> Any:
             address = self.cloud.resource_manager + url[1:] if url.startswith("/") else url
@@ -85,46 +120,54 @@ class Session:
             if method == "GET" and response.status_code == HTTPStatus.NOT_FOUND:
                 return None
             response.raise_for_status()
-            return response.json() if response.content else {}
+            try:
+                return response.json() if response.content else {}
+            except ValueError:
+                raise unreadable(doing, "isn't JSON") from None
 
         return self.call(doing, send)
 
     def pages(self, doing: str, url: str, **params: Any) -> Iterator[Any]:
-        """Each item of a list, which may have empty pages before its end."""
-        while url and (page := self.request(doing, "GET", url, **params)):
-            yield from page.get("value", [])
-            url, params = page.get("nextLink"), {}
+        """Yield the JSON of each item of a list, which may have empty pages before its end."""
+        page = self.get(Page, doing, url, params)
+        while page:
+            yield from page.value
+            page = self.get(Page, doing, page.next_link) if page.next_link else None
 
     def _explain(self, error: AzureError, doing: str) -> RefusedError:
-        status, said = status_of(error), _message(error)
+        """Return a refusal that says what to do about a failure."""
+        status, cause = status_of(error), _message(error)
         no_token = isinstance(error, ClientAuthenticationError) and not status
         if status == HTTPStatus.UNAUTHORIZED or (no_token and _LOGGED_OUT.search(str(error))):
             return refusal("", self._login_remedy(error))
-        if status == HTTPStatus.FORBIDDEN and (remedy := _access_remedy(error)):
+        remedy = _access_remedy(error) if status == HTTPStatus.FORBIDDEN else None
+        if remedy:
             return refusal(
                 "",
                 f"Azure refused to {doing}. {remedy}, and run `pulumi up --stack {self._stack}`. "
                 "A change takes some minutes to work.",
             )
-        if no_token:  # as when the Azure CLI can't reach the network to renew it
-            said = "no token could be had; `az account get-access-token` says why"
-        if no_token or isinstance(error, _CUT_OFF) or status in (408, 429) or (status or 0) >= 500:
-            message = f"Couldn't {doing} ({said}). Check the network, and try again."
+        if no_token:  # This happens when the Azure CLI can't reach the network to renew it.
+            cause = "no token could be had; `az account get-access-token` says why"
+        is_overloaded = status in (408, 429) or (status or 0) >= 500
+        if no_token or is_overloaded or isinstance(error, _CUT_OFF):
+            message = f"Couldn't {doing} ({cause}). Check the network, and try again."
             return UnreachableError([Finding(Level.ERROR, "", message)])
-        return refusal("", f"Azure refused to {doing}: {said}")
+        return refusal("", f"Azure refused to {doing}: {cause}")
 
     def _login_remedy(self, error: AzureError) -> str:
         command = "az login" + (f" --tenant {self._tenant_id}" if self._tenant_id else "")
         if "not found on path" in str(error):
             return f"There is no Azure login, and no Azure CLI. Install it, and run `{command}`."
-        if code := re.search(r"AADSTS\d+[^\n]{0,200}", str(error)):
-            return f"The Azure login failed ({code[0]}). Mend AZURE_*, or run `{command}`."
+        code = re.search(r"AADSTS\d+[^\n]{0,200}", str(error))
+        if code:
+            return f"The Azure login failed ({code[0]}). Fix AZURE_*, or run `{command}`."
         return f"There is no valid Azure login. Run `{command}`."
 
 
 def _access_remedy(error: AzureError) -> str | None:
-    """None where the cause is something else, such as an Azure Policy."""
-    code = getattr(error, "error_code", None)  # storage's
+    """Return how to get access, or None if the cause is something else, such as a policy."""
+    code = getattr(error, "error_code", None)  # Only storage's errors have one.
     if code == "AuthorizationFailure":
         return "Its firewall doesn't admit your address. Add it to network.submitter_ips"
     if re.search("(?i)authoriz|permission", f"{code} {error}"):
@@ -136,5 +179,5 @@ def _access_remedy(error: AzureError) -> str | None:
 
 
 def _message(error: AzureError) -> str:
-    # A URL's query may be a signature.
+    """Return an error's message on one line, without URLs' queries, which may be signatures."""
     return re.sub(r"\?\S+", "", " ".join(str(error.message).partition("\nCode:")[0].split()))[:400]

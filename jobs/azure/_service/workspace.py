@@ -1,7 +1,7 @@
-"""The one adapter to the workspace's REST routes, at the API versions that azure-ai-ml 1.35 uses.
+"""The workspace's REST routes, at the API versions that azure-ai-ml 1.35 uses.
 
 The SDK has no public way to register code, can't pin a registry's label without a second client,
-and takes seconds to import, so all but making jobs and environments goes through here.
+and takes seconds to import. So everything goes through here, except creating jobs and environments.
 """
 
 import functools
@@ -12,27 +12,34 @@ from typing import Any
 from urllib.parse import quote
 
 from infra.outputs import StackOutputs
+from jobs.azure._service import replies
 from jobs.azure._service.blobs import BlobFolder
 from jobs.azure._service.session import Session
 from jobs.backend import MetricPoint
-from jobs.findings import refusal
+from jobs.findings import Findings, refusal
 from jobs.plan.references import Reference
 
-_ASSETS = {"api-version": "2023-04-01-preview"}
-_CODES = {"api-version": "2023-04-01"}
-_JOBS = {"api-version": "2024-01-01-preview"}
-_WORKSPACES = {"api-version": "2024-10-01-preview"}
-_REGISTRIES = {"api-version": "2021-10-01-dataplanepreview"}
+DEFAULT_DATASTORE = "workspaceblobstore"
+OUR_FILES = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/amlstack"
+ASSETS_API = {"api-version": "2023-04-01-preview"}
+CODES_API = {"api-version": "2023-04-01"}
+JOBS_API = {"api-version": "2024-01-01-preview"}
+WORKSPACES_API = {"api-version": "2024-10-01-preview"}
+_REGISTRIES_API = {"api-version": "2021-10-01-dataplanepreview"}
 _NEWEST = {"$orderBy": "createdtime desc", "$top": 1}
-_REPORTS_IN_A_PAGE = 25_000  # as MLflow's client asks
+_POINTS_IN_A_PAGE = 25_000  # as many as MLflow's client asks for
 _PROVIDER = "providers/Microsoft.MachineLearningServices"
 _DATASTORE_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/paths/(.*)")
 _ARTIFACTS_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/(ExperimentRun/.*)")
-DEFAULT_DATASTORE = "workspaceblobstore"
-OUR_FILES = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/amlstack"
 
 
 class Workspace:
+    """An Azure ML workspace. A `find_` method returns None for what isn't there.
+
+    It remembers what it finds out about assets and datastores, so that they can be prefetched and
+    all steps of a pipeline get the same answer. An instance therefore serves only one operation.
+    """
+
     def __init__(self, session: Session, outputs: StackOutputs) -> None:
         self.session, self.outputs = session, outputs
         self.id = (
@@ -40,180 +47,226 @@ class Workspace:
             f"/{_PROVIDER}/workspaces/{outputs.workspace}"
         )
         self._folders: dict[str, BlobFolder] = {}
-        # Remembered, for prefetch and so that all steps of a pipeline get the same answer.
+        self.read = functools.cache(self._read)
         self.find_version = functools.cache(self._find_version)
-        self.environment = functools.cache(self._environment)
+        self.find_environment = functools.cache(self._find_environment)
+        self.find_datastore = functools.cache(self._find_datastore)
         self.has_code = functools.cache(self._has_code)
-        self.datastore = functools.cache(self._datastore)
 
-    @functools.cached_property
-    def properties(self) -> dict[str, Any]:
-        found = self.session.request("read the workspace", "GET", self.id, **_WORKSPACES)
+    def _read(self) -> replies.WorkspaceResource:
+        """Return the workspace's own resource, and refuse if it doesn't exist."""
+        found = self.session.get(
+            replies.WorkspaceResource, "read the workspace", self.id, WORKSPACES_API
+        )
         if found is None:
             raise refusal(
                 self.outputs.workspace,
                 "Azure has no such workspace. Run `pulumi up`, and save the outputs again if you "
                 "use --stack-outputs.",
             )
-        return dict(found["properties"])
+        return found
+
+    # Assets
 
     def _find_version(self, kind: str, reference: Reference) -> str | None:
-        """The version that the reference means, if there is one. `kind` is its part of the URL."""
+        """Return the version that a reference means. `kind` is as in the URL, such as "data"."""
         doing = f"look up {reference}"
-        parent, api = f"{self.id}/{kind}", _ASSETS
+        parent, api = f"{self.id}/{kind}", ASSETS_API
         if reference.registry:
-            parent, api = f"{self._registry(reference.registry)}/{kind}", _REGISTRIES
+            parent, api = f"{self._registry_url(reference.registry)}/{kind}", _REGISTRIES_API
         versions = f"{parent}/{quote(reference.name)}/versions"
         if reference.version:
-            found = self.session.request(
-                doing, "GET", f"{versions}/{quote(reference.version)}", **api
-            )
+            url = f"{versions}/{quote(reference.version)}"
+            found = self.session.get(replies.Resource, doing, url, api)
         else:
-            found = next(self.session.pages(doing, versions, **api, **_NEWEST), None)
-        return found and str(found["name"])
+            found = next(self.session.items(replies.Resource, doing, versions, api | _NEWEST), None)
+        return found.name if found else None
 
-    def _registry(self, name: str) -> str:
+    def _registry_url(self, name: str) -> str:
         route = f"registrymanagement/v1.0/registries/{quote(name)}/discovery"
         url = self.session.cloud.registry_discovery_endpoint + route
-        if not (found := self.session.request(f"find the registry {name}", "GET", url)):
+        found = self.session.get(replies.RegistryDiscovery, f"find the registry {name}", url)
+        if not found:
             raise refusal(name, "Azure ML has no such registry. Check its name.")
         return (
-            f"{found['primaryRegionResourceProviderUri']}mferp/managementfrontend"
-            f"/subscriptions/{found['subscriptionId']}/resourceGroups/{found['resourceGroup']}"
+            f"{found.primary_region_resource_provider_uri}mferp/managementfrontend"
+            f"/subscriptions/{found.subscription_id}/resourceGroups/{found.resource_group}"
             f"/{_PROVIDER}/registries/{quote(name)}"
         )
 
-    def _environment(self, reference: Reference) -> dict[str, Any] | None:
+    def _find_environment(self, reference: Reference) -> replies.EnvironmentProperties | None:
         url = f"{self.id}/environments/{reference.name}/versions/{reference.version}"
-        found = self.session.request(f"look up {reference}", "GET", url, **_ASSETS)
-        return found and dict(found["properties"])
+        doing = f"look up {reference}"
+        found = self.session.get(replies.EnvironmentVersion, doing, url, ASSETS_API)
+        return found.properties if found else None
 
     def _code_url(self, version: str) -> str:
-        # The SDK's shape for code: an anonymous asset, named by a GUID, with the one version 1.
+        # Like the SDK, we make code an anonymous asset that is named by a GUID and has version 1.
         name = uuid.uuid5(uuid.NAMESPACE_URL, f"amlstack:code:{version}")
         return f"{self.id}/codes/{name}/versions/1"
 
-    def _has_code(self, version: str) -> bool:
+    def _find_code(self, version: str) -> replies.CodeVersion | None:
         url = self._code_url(version)
-        return self.session.request("look up the code", "GET", url, **_CODES) is not None
+        return self.session.get(replies.CodeVersion, "look up the code", url, CODES_API)
+
+    def _has_code(self, version: str) -> bool:
+        return self._find_code(version) is not None
 
     def code_folder(self, version: str) -> BlobFolder | None:
-        found = self.session.request("look up the code", "GET", self._code_url(version), **_CODES)
+        """Return the folder that holds a version of the code, if that version is registered."""
+        found = self._find_code(version)
         if not found:
             return None
-        container, _, path = found["properties"]["codeUri"].rstrip("/").rpartition("/")
+        container, _, path = found.properties.code_uri.rstrip("/").rpartition("/")
         return BlobFolder.at(self.session, container).below(path)
 
     def register_code(self, version: str, upload: Callable[[BlobFolder], None]) -> str:
-        """Calls `upload` only if this version is new, and registers it only once that is done."""
+        """Register a version of the code, and return the id by which a job names it.
+
+        `upload` is called only if the version is new, and must finish before it is registered.
+        """
         url, doing = self._code_url(version), "register the code"
         if not self.has_code(version):
-            pending = {"pendingUploadType": "TemporaryBlobReference"}
-            reply = self.session.request(
-                doing, "POST", f"{url}/startPendingUpload", pending, **_CODES
+            request = {"pendingUploadType": "TemporaryBlobReference"}
+            pending = self.session.post(
+                replies.PendingUpload, doing, f"{url}/startPendingUpload", request, CODES_API
             )
-            signed = reply["blobReferenceForConsumption"]["credential"]["sasUri"]
-            folder = BlobFolder.signed(self.session, signed).below("code")
+            signed_url = pending.blob_reference_for_consumption.credential.sas_uri
+            folder = BlobFolder.signed(self.session, signed_url).below("code")
             upload(folder)
             body = {"properties": {"codeUri": folder.url, "isAnonymous": True}}
-            self.session.request(doing, "PUT", url, body, **_CODES)
-        return f"azureml:{url}"  # the SDK would take a shorter name for a folder's
+            self.session.request(doing, "PUT", url, body, **CODES_API)
+        return f"azureml:{url}"  # The SDK would take a shorter name for that of a local folder.
 
-    def _datastore(self, name: str) -> dict[str, Any] | None:
+    # Datastores
+
+    def _find_datastore(self, name: str) -> replies.DatastoreProperties | None:
         url = f"{self.id}/datastores/{quote(name)}"
-        found = self.session.request(f"read the datastore {name}", "GET", url, **_WORKSPACES)
-        return found and dict(found["properties"])
+        doing = f"read the datastore {name}"
+        found = self.session.get(replies.Datastore, doing, url, WORKSPACES_API)
+        return found.properties if found else None
 
     def folder(self, uri: str) -> BlobFolder:
-        """From azureml://datastores/NAME/paths/PATH."""
-        if not (match := _DATASTORE_URI.fullmatch(uri) or _ARTIFACTS_URI.fullmatch(uri)):
+        """Return the folder at a URI of the form azureml://datastores/NAME/paths/PATH."""
+        match = _DATASTORE_URI.fullmatch(uri) or _ARTIFACTS_URI.fullmatch(uri)
+        if not match:
             raise refusal(uri.partition("?")[0], "This is in no datastore. Fetch it with `azcopy`.")
         name, path = match.groups()
         if name not in self._folders:
-            store = self.datastore(name) or {}
-            if store.get("datastoreType") != "AzureBlob":
+            store = self.find_datastore(name)
+            if not store or store.datastore_type != "AzureBlob":
                 raise refusal(uri, f"The workspace has no blob datastore '{name}'. Use `azcopy`.")
-            self._folders[name] = BlobFolder.of(
-                self.session, store["accountName"], store["containerName"]
-            )
+            doing = f"read the datastore {name}"
+            account = replies.require(store.account_name, "properties.accountName", doing)
+            container = replies.require(store.container_name, "properties.containerName", doing)
+            self._folders[name] = BlobFolder.of(self.session, account, container)
         return self._folders[name].below(path)
 
-    def job(self, name: str) -> dict[str, Any] | None:
-        found = self.session.request(f"read the job {name}", "GET", self._job_url(name), **_JOBS)
-        return found and dict(found)
+    # Jobs and clusters
 
-    def jobs(self) -> Iterator[dict[str, Any]]:
-        return self.session.pages("list the jobs", f"{self.id}/jobs", **_JOBS)
-
-    def cancel(self, name: str) -> None:
-        self.session.request(f"cancel {name}", "POST", f"{self._job_url(name)}/cancel", **_JOBS)
-
-    def _job_url(self, name: str) -> str:
+    def job_url(self, name: str) -> str:
         return f"{self.id}/jobs/{quote(name, safe='')}"
 
-    def cluster_state(self, name: str) -> dict[str, Any]:
+    def studio_url(self, name: str) -> str:
+        """Return the address of a job's page in Azure ML studio."""
+        studio = self.session.cloud.aml_resource_id
+        return f"{studio}runs/{name}?wsid={self.id}&tid={self.outputs.tenant_id}"
+
+    def find_job(self, name: str) -> replies.Job | replies.ChildJob | None:
+        doing = f"read the job {name}"
+        data = self.session.request(doing, "GET", self.job_url(name), **JOBS_API)
+        return None if data is None else replies.parse_job(data, doing)
+
+    def list_jobs(self, findings: Findings) -> Iterator[replies.Job]:
+        """Yield the jobs, newest first. One that can't be read is left out, with a warning."""
+        for data in self.session.pages("list the jobs", f"{self.id}/jobs", **JOBS_API):
+            name = ""
+            try:
+                name = replies.parse(replies.Resource, data, "list a job").name
+                job = replies.parse_job(data, "list this job")
+            except replies.UnreadableReplyError as error:
+                findings.warn(name, error.findings[0].message)
+                continue
+            if isinstance(job, replies.Job):
+                yield job
+
+    def cancel(self, name: str) -> None:
+        """Ask Azure to stop a job, without waiting for it."""
+        self.session.request(f"cancel {name}", "POST", f"{self.job_url(name)}/cancel", **JOBS_API)
+
+    def find_cluster_state(self, name: str) -> replies.ClusterState | None:
         url = f"{self.id}/computes/{quote(name)}"
-        found = self.session.request(f"read the cluster {name}", "GET", url, **_WORKSPACES)
-        return dict(found["properties"].get("properties") or {}) if found else {}
+        found = self.session.get(replies.Compute, f"read the cluster {name}", url, WORKSPACES_API)
+        return found.properties.properties if found else None
+
+    # The run history, which alone knows steps and trials
 
     @functools.cached_property
-    def _api(self) -> str:
-        found = self.session.request("find the run history", "GET", self.properties["discoveryUrl"])
-        return str(found["api"]).rstrip("/")
+    def _api_url(self) -> str:
+        """The address of the workspace's services outside Resource Manager."""
+        doing, url = "find the run history", self.read().properties.discovery_url
+        found = self.session.get(replies.Discovery, doing, url)
+        return replies.require(found, "api", doing).api.rstrip("/")
 
-    def _history_url(self, name: str) -> str:
-        return f"{self._api}/history/v1.0{self.id}/runs/{quote(name, safe='')}"
+    def run_url(self, name: str) -> str:
+        return f"{self._api_url}/history/v1.0{self.id}/runs/{quote(name, safe='')}"
 
-    def history_run(self, name: str) -> dict[str, Any] | None:
+    def find_run(self, name: str) -> replies.HistoryRun | None:
         doing = f"read the history of {name}"
-        return self.session.request(doing, "GET", self._history_url(name)) if name else None
+        return self.session.get(replies.HistoryRun, doing, self.run_url(name))
 
-    def child_runs(self, name: str) -> Iterator[dict[str, Any]]:
-        return self.session.pages(
-            f"list the children of {name}", f"{self._history_url(name)}/children"
-        )
+    def list_child_runs(self, name: str) -> list[replies.HistoryRun]:
+        """Return the steps of a pipeline or the trials of a sweep, as far as they have started."""
+        doing, url = f"list the children of {name}", f"{self.run_url(name)}/children"
+        return list(self.session.items(replies.HistoryRun, doing, url))
+
+    def find_run_details(self, name: str) -> replies.RunDetails | None:
+        doing, url = f"read the history of {name}", f"{self.run_url(name)}/details"
+        return self.session.get(replies.RunDetails, doing, url)
 
     def asset_uri(self, asset_id: str, kind: str) -> str | None:
-        """Where the output is that the history names by this id and type."""
-        route = (
-            f"modelregistry/v1.0{self.id}/models"
-            if kind.endswith("Model")
-            else f"data/v1.0{self.id}/dataversion"
-        )
-        url = f"{self._api}/{route}/batchGetResolvedUris"
-        found = self.session.request("find an output", "POST", url, {"values": [asset_id]})
-        resolved = (found.get("values") or {}).get(asset_id) or {}
-        uri: str | None = resolved.get("uri") or resolved.get("path")
-        return uri
+        """Return the location of the output that the history names by this id and type."""
+        if kind.endswith("Model"):
+            route = f"modelregistry/v1.0{self.id}/models"
+        else:
+            route = f"data/v1.0{self.id}/dataversion"
+        url = f"{self._api_url}/{route}/batchGetResolvedUris"
+        body = {"values": [asset_id]}
+        reply = self.session.post(replies.ResolvedUris, "find an output", url, body)
+        resolved = reply.values.get(asset_id)
+        return (resolved.uri or resolved.path) if resolved else None
 
-    def run_details(self, name: str) -> dict[str, Any]:
-        url = f"{self._history_url(name)}/details"
-        return dict(self.session.request(f"read the history of {name}", "GET", url) or {})
-
-    def _ask_mlflow(self, route: str, name: str, **params: Any) -> dict[str, Any]:
-        # MLflow's own routes, as its client would bring DefaultAzureCredential with it.
-        server = self.properties["mlFlowTrackingUri"].replace("azureml://", "https://", 1)
-        url = f"{server.partition('?')[0]}/api/2.0/mlflow/{route}"
-        doing = f"read the metrics of {name}"
-        return self.session.request(doing, "GET", url, run_id=name, **params) or {}
+    # MLflow
 
     def metrics(self, name: str) -> dict[str, float]:
-        run = self._ask_mlflow("runs/get", name).get("run", {})
-        metrics = run.get("data", {}).get("metrics", [])
-        return {metric["key"]: float(metric.get("value", 0)) for metric in metrics}
+        """Return the last value of each of a job's metrics."""
+        found = self._get_from_mlflow(replies.MlflowRunReply, "runs/get", name, {})
+        if not found or not found.run.data:
+            return {}
+        return {metric.key: metric.value for metric in found.run.data.metrics}
 
     def metric_history(self, name: str, metric: str) -> list[MetricPoint]:
-        reports: list[MetricPoint] = []
-        params = {"run_uuid": name, "metric_key": metric, "max_results": _REPORTS_IN_A_PAGE}
+        """Return all the values that a job has logged for one metric."""
+        points: list[MetricPoint] = []
+        query = {"run_uuid": name, "metric_key": metric, "max_results": _POINTS_IN_A_PAGE}
+        route = "metrics/get-history"
         while True:
-            page = self._ask_mlflow("metrics/get-history", name, **params)
-            # As protobuf's JSON has it, a zero may be left out, and a whole number be text.
-            reports += [
-                MetricPoint(
-                    int(m.get("step", 0)), int(m.get("timestamp", 0)), float(m.get("value", 0))
-                )
-                for m in page.get("metrics", [])
-            ]
-            if not (token := page.get("next_page_token")):
-                return reports
-            params["page_token"] = token
+            page = self._get_from_mlflow(replies.MetricHistoryPage, route, name, query)
+            if not page:
+                return points
+            points += [MetricPoint(each.step, each.timestamp, each.value) for each in page.metrics]
+            if not page.next_page_token:
+                return points
+            query["page_token"] = page.next_page_token
+
+    def _get_from_mlflow(
+        self, model: type[replies.R], route: str, name: str, query: dict[str, Any]
+    ) -> replies.R | None:
+        """Call one of MLflow's REST routes. Its client would log in by DefaultAzureCredential."""
+        doing = f"read the metrics of {name}"
+        tracking_uri = replies.require(
+            self.read().properties.ml_flow_tracking_uri, "properties.mlFlowTrackingUri", doing
+        )
+        server = tracking_uri.replace("azureml://", "https://", 1).partition("?")[0]
+        url = f"{server}/api/2.0/mlflow/{route}"
+        return self.session.get(model, doing, url, {"run_id": name, **query})

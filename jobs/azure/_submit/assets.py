@@ -1,4 +1,4 @@
-"""Put the bytes of a declared data asset where its version points."""
+"""Stage a declared data asset: upload its files to the path that its version points at."""
 
 import functools
 import json
@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 
 
 class Manifest(BaseModel):
-    """Written last, so a version that has one is whole."""
+    """The record of a staged version. It is written last, so a version that has one is whole."""
 
     format_version: int = FORMAT_VERSION
     files: dict[str, str]  # the SHA-256 of each
@@ -28,22 +28,27 @@ class Manifest(BaseModel):
 
 
 class Staging:
-    """Of one version. Unless `thorough`, it looks for one blob and reads no large source again."""
+    """The staging of one version of a data asset.
+
+    Unless it is `thorough`, it takes a manifest and one blob as proof that the version is staged,
+    and doesn't read a large source again.
+    """
 
     def __init__(self, workspace: Workspace, asset: AssetVersion, *, thorough: bool) -> None:
         self._asset, self._thorough = asset, thorough
         self._folder = folder = workspace.folder(asset.declared.path)
-        # Beside the data rather than in it, where a job would find it.
+        # The manifest is kept outside the data's folder, so that a job doesn't find it there.
         self._manifests = BlobFolder(folder.session, folder.container, f".manifests/{asset.name}")
         self._manifest_name = f"{asset.declared.version}.json"
         self._manifest = functools.cache(self._read_manifest)
         self._present = functools.cache(lambda: folder.list(most=None if thorough else 1))
 
-    def questions(self) -> list[Lookup]:
+    def lookups(self) -> list[Lookup]:
+        """Return the lookups that `stage` will make."""
         return [self._present, *([self._manifest] if self._asset.declared.source else [])]
 
     def stage(self, home: Path, progress: Progress) -> bool:
-        """Whether anything was uploaded."""
+        """Upload the files that are missing, and return whether there were any."""
         asset, folder = self._asset, self._folder
         if asset.declared.source is None and not self._present():
             raise refusal(
@@ -61,9 +66,8 @@ class Staging:
         if manifest and manifest.files != digests:
             raise _other_bytes(asset, "was staged from other data")
         present = folder.list()
-        if others := [
-            name for name, blob in present.items() if blob.sha256 != digests.get(name, "")
-        ]:
+        others = [name for name, blob in present.items() if blob.sha256 != digests.get(name, "")]
+        if others:
             raise _other_bytes(asset, f"already holds other data ({others[0] or folder.path})")
         missing = {name: file for name, file in files.items() if name not in present}
         folder.upload(missing, str(asset), progress)
@@ -74,27 +78,31 @@ class Staging:
 
     def _is_staged(self) -> bool:
         manifest, present = self._manifest(), self._present()
-        if not (manifest and present) or (
-            self._thorough and manifest.files.keys() - present.keys()
-        ):
+        if not manifest or not present:
+            return False
+        if self._thorough and manifest.files.keys() - present.keys():
             return False
         source = local_source(self._asset)
-        if source and not (source.exists() and (self._thorough or data_version(source))):
-            return True
+        if source and not source.exists():
+            return True  # Whoever lacks the source uses what is staged.
+        if source and not self._thorough and not data_version(source):
+            return True  # The source is too large to read at every submission.
         return fingerprint(self._asset) in manifest.sources
 
     def _read_manifest(self) -> Manifest | None:
-        if (data := self._manifests.read(self._manifest_name)) is None:
+        data = self._manifests.read(self._manifest_name)
+        if data is None:
             return None
         try:
             if json.loads(data)["format_version"] > FORMAT_VERSION:
                 raise refusal(str(self._asset), "A later release staged it. Upgrade amlstack.")
             return Manifest.model_validate_json(data)
         except (ValueError, KeyError, TypeError):
-            return None  # the blobs' own checksums still say what is there
+            return None  # The blobs' own checksums still say what is there.
 
 
 def _other_bytes(asset: AssetVersion, what: str) -> RefusedError:
+    """Return the refusal to put other data under a version that already has some."""
     return refusal(
         str(asset),
         f"This version {what}, and a version never changes. Declare the source as a new version, "

@@ -1,7 +1,8 @@
-"""The plans of submitted jobs, kept in the workspace's storage under their own versions."""
+"""Keep the plans of submitted jobs in the workspace's storage, each under its own version."""
 
 import functools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from jobs.azure._service.workspace import OUR_FILES, Workspace
 from jobs.findings import refusal
 from jobs.plan._files.snapshots import version_of
 from jobs.plan.plan import AnyPlan, from_stored
+from jobs.spec._containers import StepName
 
 FORMAT_VERSION = 1
 _PLANS = f"{OUR_FILES}/plans"
@@ -16,42 +18,68 @@ _PLANS = f"{OUR_FILES}/plans"
 
 @dataclass(frozen=True)
 class StoredPlan:
-    plan: AnyPlan  # it names only what is in Azure
-    clusters: dict[str, str]  # the logical name of each part's
+    """What a rerun needs: a plan that names only what is in Azure, and its clusters.
+
+    The plan has each cluster's physical name, which changes when Pulumi replaces the cluster. The
+    logical name, as in the stack's config, finds its successor.
+    """
+
+    plan: AnyPlan
+    logical_clusters: Mapping[StepName, str]
+
+    def __post_init__(self) -> None:
+        # JSON can't have None as a key, so the stored format has "" for a job that is no step.
+        by_step = {step or None: name for step, name in self.logical_clusters.items()}
+        object.__setattr__(self, "logical_clusters", by_step)
 
     def to_data(self) -> dict[str, Any]:
+        """Return the JSON data that is stored. It has no job name, so that reruns share it."""
         data = self.plan.with_job(name=None).to_stored()
-        return data | {"format_version": FORMAT_VERSION, "clusters": self.clusters}
+        clusters = {step or "": name for step, name in self.logical_clusters.items()}
+        return data | {"format_version": FORMAT_VERSION, "clusters": clusters}
 
     @property
     def key(self) -> str:
+        """The version of its content, under which it is stored and by which a job names it."""
         return version_of(self.to_data())
 
 
 class Plans:
+    """The stored plans of a workspace. It remembers what it reads, and so serves one operation."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.latest = functools.cache(self._latest)
-        self._read: dict[str, StoredPlan | None] = {}
+        self._by_key: dict[str, StoredPlan | None] = {}
 
     def write(self, stored: StoredPlan) -> None:
+        """Store a plan, unless it is already there."""
         folder, name = self._workspace.folder(_PLANS), f"{stored.key}.json"
         if folder.read(name) is None:
             folder.write(name, json.dumps(stored.to_data()).encode())
 
     def read(self, key: str | None) -> StoredPlan | None:
-        if key and key not in self._read:
-            data = json.loads(self._workspace.folder(_PLANS).read(f"{key}.json") or "null")
-            if data and data["format_version"] > FORMAT_VERSION:
-                raise refusal("", "A later release submitted this job. Upgrade amlstack.")
-            self._read[key] = data and StoredPlan(from_stored(data), data["clusters"])
-        return self._read.get(key or "")
+        """Return the plan that is stored under a key, if there is one."""
+        if not key:
+            return None
+        if key not in self._by_key:
+            self._by_key[key] = self._download(key)
+        return self._by_key[key]
+
+    def _download(self, key: str) -> StoredPlan | None:
+        data = json.loads(self._workspace.folder(_PLANS).read(f"{key}.json") or "null")
+        if not data:
+            return None
+        if data["format_version"] > FORMAT_VERSION:
+            raise refusal("", "A later release submitted this job. Upgrade amlstack.")
+        return StoredPlan(from_stored(data), data["clusters"])
 
     def _latest(self, experiment: str) -> str | None:
-        """The key of the experiment's last pipeline, with which the next one is compared."""
+        """Return the key of the experiment's last pipeline, with which the next is compared."""
         key = self._workspace.folder(_PLANS).read(f"latest/{experiment}")
         return key.decode() if key else None
 
     def mark_latest(self, experiment: str, key: str) -> None:
+        """Record the plan under this key as the experiment's last pipeline."""
         if key != self.latest(experiment):
             self._workspace.folder(_PLANS).write(f"latest/{experiment}", key.encode())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from jobs.azure._service.blobs import BlobFolder
 from jobs.azure._service.prefetch import Lookup
 from jobs.azure._service.workspace import OUR_FILES, Workspace
 from jobs.backend import Aspect
@@ -22,12 +23,14 @@ _CONTEXTS = f"{OUR_FILES}/contexts"
 
 
 class _Input(NamedTuple):
+    """A local input's files, and the folder in Azure that their content gives them."""
+
     uri: str
     files: Tree
 
 
 class Uploader:
-    """Steps often share their files, which are then looked for once."""
+    """Uploads the jobs of one plan. What its steps share is looked up and sent only once."""
 
     def __init__(self, workspace: Workspace, progress: Progress) -> None:
         self._workspace, self._progress = workspace, progress
@@ -37,19 +40,19 @@ class Uploader:
         self._sent: set[str] = set()
         self._environments: dict[str | None, str | None] = {}
 
-    def questions(self, plans: Collection[Plan]) -> Iterator[Lookup]:
-        """Those that `upload` will ask, each once."""
+    def lookups(self, plans: Collection[Plan]) -> Iterator[Lookup]:
+        """Yield the lookups that `upload` will make, each once."""
         for code in {plan.job.code for plan in plans}:
             if code and not is_remote(code):
                 yield functools.partial(self._workspace.has_code, Path(code).name)
         for reference in {reference for plan in plans for reference in _environments(plan)}:
-            yield functools.partial(self._workspace.environment, reference)
+            yield functools.partial(self._workspace.find_environment, reference)
         for path in {data.path for plan in plans for data in plan.job.data_inputs.values()}:
             if not is_remote(path):
                 yield functools.partial(self._present, self._input(Path(path)).uri)
 
     def upload(self, plan: Plan) -> Plan:
-        """The plan, naming only what is in Azure."""
+        """Upload a job's local inputs, code and environment, and return it naming them in Azure."""
         job, version = plan.job, plan.versions.environment
         inputs = dict(job.inputs)
         for key, data in job.data_inputs.items():
@@ -61,7 +64,9 @@ class Uploader:
         return plan.with_job(code=code, environment=self._environments[version], inputs=inputs)
 
     def _upload_code(self, snapshot: str) -> str | None:
-        if not (files := all_files(Path(snapshot))):
+        """Register a snapshot as code, and return its id. An empty one needs none."""
+        files = all_files(Path(snapshot))
+        if not files:
             return None
         return self._workspace.register_code(
             Path(snapshot).name, lambda folder: folder.upload(files, "the code", self._progress)
@@ -73,17 +78,20 @@ class Uploader:
         return uri if path.is_dir() else uri + path.name
 
     def _register_environment(self, plan: Plan) -> str | None:
+        """Register the plan's environment unless Azure has it, and return its reference."""
         environment, version = plan.job.environment, plan.versions.environment
         if not isinstance(environment, Environment):
             return environment
-        if registered := next(filter(self._workspace.environment, _environments(plan)), None):
-            return str(registered)
-        if build := build_context(plan.job):
+        for reference in _environments(plan):
+            if self._workspace.find_environment(reference):
+                return str(reference)
+        build = build_context(plan.job)
+        if build:
             uri = f"{_CONTEXTS}/{Path(build.path).name}"
             self._upload_missing(uri, all_files(Path(build.path)), "the build context")
             url = self._workspace.folder(uri).url
             environment = environment.replace(build=build.replace(path=f"{url}/"))
-        from jobs.azure._service import sdk  # here, as it takes seconds to import
+        from jobs.azure._service import sdk  # It takes seconds to import.
 
         self._progress.say(f"Registering the environment {ENVIRONMENT}:{version}")
         sdk.create_environment(
@@ -92,6 +100,7 @@ class Uploader:
         return str(Reference(ENVIRONMENT, version))
 
     def _upload_missing(self, uri: str, files: Tree, label: str) -> None:
+        """Upload those of the files that the folder lacks, or has with other content."""
         if uri not in self._sent:
             self._sent.add(uri)
             present = self._present(uri)
@@ -104,17 +113,25 @@ class Uploader:
 
 
 def uploaded_files(workspace: Workspace, plan: Plan, aspect: Aspect) -> dict[str, str] | None:
-    """The SHA-256 of each, for a plan that names only what is in Azure."""
-    if not (version := getattr(plan.versions, aspect)) or is_remote(version):
+    """Return the SHA-256 of each file of a submitted plan's code or build context, if any."""
+    version = getattr(plan.versions, aspect)
+    if not version or is_remote(version):
         return None
     if aspect == "code":
         folder = workspace.code_folder(version)
     else:
-        built = (workspace.environment(Reference(ENVIRONMENT, version)) or {}).get("build")
-        name = built and built["contextUri"].rstrip("/").rpartition("/")[2]
-        folder = workspace.folder(f"{_CONTEXTS}/{name}") if name else None
+        folder = _context_folder(workspace, version)
     blobs = folder.list() if folder else {}
     return {name: blob.sha256 or "unknown" for name, blob in blobs.items()} or None
+
+
+def _context_folder(workspace: Workspace, version: str) -> BlobFolder | None:
+    """Return the folder from which Azure builds a version of our environment, if it builds it."""
+    environment = workspace.find_environment(Reference(ENVIRONMENT, version))
+    if not environment or not environment.build:
+        return None
+    name = environment.build.context_uri.rstrip("/").rpartition("/")[2]
+    return workspace.folder(f"{_CONTEXTS}/{name}") if name else None
 
 
 def _locate_input(path: Path) -> _Input:
@@ -123,7 +140,7 @@ def _locate_input(path: Path) -> _Input:
 
 
 def _environments(plan: Plan) -> list[Reference]:
-    """The names under which the plan's environment may be registered, the preferred one first."""
+    """Return the names under which the plan's environment may be registered, the best first."""
     if not isinstance(plan.job.environment, Environment):
         return []
     names = [PUSHED_ENVIRONMENT, ENVIRONMENT] if build_context(plan.job) else [ENVIRONMENT]

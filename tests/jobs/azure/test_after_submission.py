@@ -1,4 +1,4 @@
-"""Following, failures and downloads, with storage keys off (field report 9)."""
+"""Following, failures and downloads, on storage that accepts no account key."""
 
 import json
 import math
@@ -21,7 +21,7 @@ def job(azure):
     return made
 
 
-def test_report_9_a_job_is_followed_and_downloaded_in_the_local_layout(azure, tmp_path):
+def test_a_job_is_followed_and_downloaded_in_the_local_layout(azure, tmp_path):
     Cluster(azure.service, tmp_path)
     azure.project.write("src/run.sh", 'echo "rank $RANK: $2"; echo 1 > outputs/a; echo 2 > $1/b')
     azure.project.job(
@@ -48,7 +48,7 @@ def test_report_9_a_job_is_followed_and_downloaded_in_the_local_layout(azure, tm
     ]
 
 
-def test_report_9_a_download_of_nothing_is_an_error(azure, job):
+def test_a_download_of_nothing_is_an_error(azure, job):
     assert "collected at its end" in azure.cli("download", job["name"], status=2).stderr
     assert azure.json("cancel", job["name"])["status"] == "Canceled"
     assert "has no files" in azure.cli("download", job["name"], status=2).stderr
@@ -157,7 +157,11 @@ def test_show_has_metrics_and_does_without_them_if_it_must(azure, job):
 
 def test_list_reads_all_pages_and_other_tools_jobs(azure, job):
     for number in range(4):
-        azure.service.jobs[f"j{number}"] = {"name": f"j{number}", "properties": {"status": "New"}}
+        azure.service.jobs[f"j{number}"] = {
+            "name": f"j{number}",
+            "properties": {"jobType": "Labeling", "status": "New"},
+            "systemData": job["systemData"],
+        }
     assert [run["name"] for run in azure.json("list")["jobs"]] == [
         "j3",
         "j2",

@@ -51,7 +51,7 @@ def test_a_dry_run_needs_no_login_no_network_and_no_sdk(project, dry_run, tmp_pa
     assert "note: azureml:a@latest is pinned only when you submit" in result.stderr
 
 
-def test_report_24_shared_memory_follows_the_size_unless_it_is_set(dry_run):
+def test_shared_memory_follows_the_size_unless_it_is_set(dry_run):
     assert 'shm_size: "14g"' in dry_run("job.yml")[1]
     assert 'shm_size: "220g"' in dry_run("job.yml", "--compute", "nv24")[1]
     assert 'shm_size: "1g"' in dry_run("job.yml", "--set", "resources.shm_size=1g")[1]
@@ -62,7 +62,7 @@ def test_report_24_shared_memory_follows_the_size_unless_it_is_set(dry_run):
     [
         (["compute=azureml:t44"], "no cluster 't44'. Did you mean 't4'?"),
         (["resources.instance_count=5"], "needs 5 nodes, and t4 has at most 4"),
-        # Field report 19.
+        # Two ranks would share a GPU, or a paid node would sit idle.
         (
             ["distribution.process_count_per_instance=2"],
             "would run 2 processes, but Standard_NC4as",
@@ -145,7 +145,7 @@ def test_warnings(dry_run, pairs, warning):
     assert (status, [warning in line for line in warnings]) == (0, [True] if warning else [])
 
 
-def test_report_8_too_little_quota_is_refused_before_any_upload(azure):
+def test_too_little_quota_is_refused_before_any_upload(azure):
     azure.outputs["clusters"]["t4"]["size"] = find_size("NC24ads_A100_v4").hardware.model_dump()
     azure.provision(azure.outputs)
     azure.service.quota = {"standardNCADSA100v4Family": 24, "TotalLowPriorityCores": 127}

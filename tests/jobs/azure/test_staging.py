@@ -26,7 +26,7 @@ def folder(azure):
     return {name: name.encode() for name in ("a.csv", "b.csv", "sub/c é.csv")}
 
 
-def test_report_24_submit_downloads_packs_and_stages_images_once(azure, tmp_path):
+def test_submit_downloads_packs_and_stages_images_once(azure, tmp_path):
     write_images(tmp_path / "set/train", 30)
     write_images(tmp_path / "set/val", 9)
     archive = tgz_of(tmp_path / "set")

@@ -1,4 +1,4 @@
-"""The real SDK against the stand-in: what is sent, what isn't sent twice, and bad days."""
+"""The real SDK against the stand-in: what is sent, what isn't sent twice, and what fails."""
 
 import math
 import os
@@ -50,7 +50,7 @@ def test_a_job_arrives_with_physical_names_versions_and_its_bytes(azure):
     assert f"/runs/{run['name']}?wsid=/subscriptions/" in run["url"]
 
 
-def test_report_10_only_a_changed_byte_makes_a_new_version(azure):
+def test_only_a_changed_byte_makes_a_new_version(azure):
     first = azure.submit()["properties"]
     os.utime("image/Dockerfile", (0, 0))
     shutil.copytree("image", "elsewhere")
@@ -219,7 +219,7 @@ def test_a_job_can_run_as_its_submitter(azure):
     )
 
 
-def test_no_login_no_role_and_no_workspace_each_say_how_to_mend_it(azure, monkeypatch):
+def test_no_login_no_role_and_no_workspace_each_say_how_to_fix_it(azure, monkeypatch):
     def said():
         return azure.cli("submit", "job.yml", "--detach", status=2).stderr.splitlines()[-1]
 
@@ -286,7 +286,7 @@ def test_microsofts_command_jobs_arrive_with_all_their_fields(azure, conformance
 
 
 def arrivals(sent):
-    """For each key of a job file, whether its value is in the request."""
+    """Return, for each key of a job file, a test of whether its value is in the request."""
 
     def same(name):
         return lambda value: sent[name] == value

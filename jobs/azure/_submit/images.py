@@ -1,8 +1,8 @@
-"""Push an image that is built on this machine to the stack's registry, and pin it."""
+"""Build an image on this machine, push it to the stack's registry, and register it by digest."""
 
 import requests
 
-from jobs.azure._service import sdk
+from jobs.azure._service import replies, sdk
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._submit.uploads import PUSHED_ENVIRONMENT
 from jobs.findings import refusal
@@ -12,19 +12,24 @@ from jobs.plan.plan import Plan
 from jobs.plan.references import Reference
 from jobs.progress import Progress
 
-_TOKEN_USER = (
-    "00000000-0000-0000-0000-000000000000"  # how the registry knows a token from a password
-)
+# This user name tells the registry that the password is a token.
+_TOKEN_USER = "00000000-0000-0000-0000-000000000000"
 
 
 def push_image(workspace: Workspace, plan: Plan, progress: Progress) -> str:
-    """The image by its digest. Every job with this build context uses it from then on."""
+    """Build and push the plan's image unless that is done, and return its name with its digest.
+
+    Every job with this build context uses the image from then on.
+    """
     version, server = plan.versions.environment, workspace.outputs.registry_login_server
-    if pushed := workspace.environment(Reference(PUSHED_ENVIRONMENT, version)):
+    reference = Reference(PUSHED_ENVIRONMENT, version)
+    pushed = workspace.find_environment(reference)
+    if pushed:
         progress.say("This version is already pushed.")
-        return str(pushed["image"])
+        return replies.require(pushed.image, "properties.image", f"look up {reference}")
     engine = Engine.find(BUILDERS)
-    _log_in(workspace, server)  # to fail before a long build, which the token might not outlast
+    # Log in now to fail before a long build, and again after it in case the token has expired.
+    _log_in(workspace, server)
     tag = build_once(plan, engine, progress)
     digest = engine.push(tag, f"{server}/amlstack:{version}", _log_in(workspace, server), progress)
     image = f"{server}/amlstack@{digest}"
@@ -35,12 +40,14 @@ def push_image(workspace: Workspace, plan: Plan, progress: Progress) -> str:
 
 
 def _log_in(workspace: Workspace, server: str) -> Login:
+    """Exchange the user's Azure token for a login to the container registry."""
     token = workspace.session.log_in()
     form = {"grant_type": "access_token", "service": server, "access_token": token}
     try:
         response = requests.post(f"https://{server}/oauth2/exchange", data=form, timeout=60)
         response.raise_for_status()
-        return Login(server, _TOKEN_USER, response.json()["refresh_token"])
+        reply = replies.parse(replies.RegistryToken, response.json(), "log in to the registry")
+        return Login(server, _TOKEN_USER, reply.refresh_token)
     except requests.RequestException as error:
         cause = (
             type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"

@@ -1,0 +1,154 @@
+"""One description of a job, whether Resource Manager or the run history reported it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from jobs.azure._service import replies
+from jobs.azure._submit.creation import recorded_versions
+from jobs.backend import Status
+from jobs.plan.plan import Plan, Versions
+from jobs.spec._layout import Layout
+
+
+@dataclass(frozen=True)
+class OutputLocation:
+    """What is known of where an output is. With neither field, it is at Azure's default path."""
+
+    uri: str | None = None
+    asset: replies.OutputAsset | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobDescription:
+    """A job, a step or a trial, at the moment when Azure reported it."""
+
+    reply: replies.Job | replies.HistoryRun
+    name: str
+    kind: str  # its `type` in a job file
+    status: Status
+    created: datetime
+    started: datetime | None
+    ended: datetime | None
+    display_name: str | None
+    recorded: replies.Labels  # what we and Azure noted on it, such as the key of its plan
+    layout: Layout
+    outputs: Mapping[str, OutputLocation]
+    cluster: str | None  # its name in Azure
+    primary_metric: str | None
+    experiment_name: str | None = None
+    parent: str | None = None
+    plan: Plan | None = None  # of a step or a trial, which has no stored plan of its own
+
+    @classmethod
+    def from_job(cls, job: replies.Job) -> Self:
+        """Describe a job that was submitted by itself."""
+        properties, recorded = job.properties, job.properties.recorded
+        return cls(
+            reply=job,
+            name=job.name,
+            kind=properties.job_type.lower(),
+            status=_status(properties.status),
+            created=job.system_data.created_at,
+            started=_recorded_time(recorded, "StartTimeUtc"),
+            ended=_recorded_time(recorded, "EndTimeUtc"),
+            display_name=properties.display_name,
+            recorded=recorded,
+            layout=_layout(properties),
+            outputs={key: OutputLocation(each.uri) for key, each in properties.outputs.items()},
+            cluster=_cluster_name(properties.compute_id),
+            primary_metric=properties.objective.primary_metric if properties.objective else None,
+            experiment_name=properties.experiment_name,
+        )
+
+    @classmethod
+    def from_run(cls, run: replies.HistoryRun, plan: Plan | None) -> Self:
+        """Describe a step or a trial, taking from its plan what the run history doesn't say.
+
+        A reused step gets the name of the earlier run that it stands for, which has its files.
+        """
+        paths: dict[str, str | None] = dict.fromkeys(run.outputs)
+        if plan:
+            paths = {key: output.path for key, output in plan.job.outputs.items()}
+        reused_run = (
+            run.properties.get("azureml.reusedrunid") if _is_reused(run.properties) else None
+        )
+        return cls(
+            reply=run,
+            name=reused_run or run.run_id,
+            kind=plan.kind if plan else "command",
+            status=_status(run.status),
+            created=run.created_utc,
+            started=_recorded_time(run.properties, "StartTimeUtc") or run.start_time_utc,
+            ended=_recorded_time(run.properties, "EndTimeUtc") or run.end_time_utc,
+            display_name=run.display_name,
+            recorded=run.properties,
+            layout=plan.job.layout if plan else Layout(),
+            outputs={key: OutputLocation(uri, run.outputs.get(key)) for key, uri in paths.items()},
+            cluster=_cluster_name(plan.job.compute) if plan else None,
+            primary_metric=plan.job.primary_metric if plan else None,
+            parent=run.parent_run_id,
+            plan=plan,
+        )
+
+    @property
+    def has_steps(self) -> bool:
+        return self.kind == "pipeline"
+
+    @property
+    def has_trials(self) -> bool:
+        return self.kind == "sweep"
+
+    @property
+    def runs_a_command(self) -> bool:
+        """Whether it runs one shell command, unlike a sweep, a pipeline or a Spark job."""
+        return self.kind == "command"
+
+    @property
+    def has_known_layout(self) -> bool:
+        """Whether `layout` can be trusted. That of another tool's step or trial can't be."""
+        return bool(self.plan) or not self.parent
+
+    @property
+    def reused(self) -> bool:
+        """Whether it is a step for which Azure took the outputs of an earlier run."""
+        return _is_reused(self.recorded)
+
+    @property
+    def versions(self) -> Versions:
+        return self.plan.versions if self.plan else recorded_versions(self.recorded)
+
+
+def _status(word: str) -> Status:
+    return next((status for status in Status if status == word), Status.UNKNOWN)
+
+
+def _is_reused(recorded: replies.Labels) -> bool:
+    return recorded.get("azureml.isreused") == "true"
+
+
+def _recorded_time(recorded: replies.Labels, key: str) -> datetime | None:
+    """Return a time from a job's free-form properties, which even a completed job may lack."""
+    try:
+        return replies.in_utc(datetime.fromisoformat(recorded.get(key) or ""))
+    except ValueError:
+        return None
+
+
+def _layout(job: replies.JobProperties) -> Layout:
+    nodes = job.resources.instance_count if job.resources else None
+    if not job.distribution:
+        return Layout(nodes or 1)
+    return Layout(
+        nodes=nodes or 1,
+        distribution=job.distribution.distribution_type.lower(),
+        process_count_per_instance=job.distribution.process_count_per_instance or 1,
+        worker_count=job.distribution.worker_count,
+        parameter_servers=job.distribution.parameter_server_count or 0,
+    )
+
+
+def _cluster_name(compute: str | None) -> str | None:
+    """Return the name in a cluster's resource id, or in `azureml:NAME`."""
+    return compute.removeprefix("azureml:").rpartition("/")[2] if compute else None
