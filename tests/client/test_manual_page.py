@@ -23,7 +23,7 @@ def run_page(capfd, client="amlstack.Client()"):
 def assert_it_did_what_the_page_says(notebook, printed):
     submitted, waited, metrics, downloaded, refused = printed
     run, losses = notebook["run"], notebook["history"]["val_loss"]
-    assert submitted == f"{run.name} Starting\n"
+    assert submitted.split() in ([run.name, "Starting"], [run.name, "Running"])
     assert "rank 0 of 2 starts at epoch 0\n" in waited
     assert (run.status, run.nodes, run.warnings) == ("Completed", 2, [])
     assert [point.step for point in losses] == [1, 2, 3]

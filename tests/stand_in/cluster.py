@@ -118,8 +118,14 @@ class Cluster:
                 f"azureml://datastores/workspaceblobstore/paths/azureml/{name}/{key}",
             )
         if self._database:
-            self._service.metrics[name] = self._mlflow.get_run(env["MLFLOW_RUN_ID"]).data.metrics
+            self._send_metrics(name, env["MLFLOW_RUN_ID"])
         return codes
+
+    def _send_metrics(self, name, run_id):
+        self._service.metrics[name] = self._mlflow.get_run(run_id).data.metrics
+        for key in self._service.metrics[name]:
+            points = self._mlflow.get_metric_history(run_id, key)
+            self._service.histories[name, key] = {point.step: point.value for point in points}
 
     def _start_tracking(self):
         """Start an MLflow run, and return the variables that name it.

@@ -39,7 +39,7 @@ class Service:
         }
         self.registry = {"sklearn-1.5": ["26", "27"], "acpt-pytorch-2.8-cuda12.6": ["9", "10"]}
         self.jobs, self.errors, self.metrics = {}, {}, {}
-        self.histories = {}  # by job and metric, a value for each step
+        self.histories = {}  # by job and metric, the values in turn or by their steps
         self.children, self.output_uris = {}, {}  # as the run history has them
         self.quota = {
             "Standard NCASv3_T4 Family": 400,
@@ -266,7 +266,7 @@ class Service:
         start = int(request.query.get("page_token", 0))
         points = [
             {"value": value, "timestamp": str(step + 1)} | ({"step": str(step)} if step else {})
-            for step, value in enumerate(values)
+            for step, value in (values.items() if isinstance(values, dict) else enumerate(values))
         ]
         end = start + self.page_size
         more = {"next_page_token": str(end)} if end < len(values) else {}
