@@ -22,13 +22,13 @@ from amlstack_runtime import Topology
 from jobs.local._nodes.machine import reserved_port
 
 DATA = Path(__file__).parents[1] / "jobs" / "builtin" / "fashion-mnist"
-# A checkpoint as often as one can be written, so that many kills land in a save.
+# A checkpoint is written as often as possible, so that many kills land in a save.
 OPTIONS = ("--model=test_resnet", "--image-size=16", "--lr=0.01", "--checkpoint-seconds=0")
 KILLS_A_RUN = 10
 
 
 class Ranks:
-    """Training on several ranks, each in a fresh working folder. Leaving kills what is left."""
+    """Training on several ranks, each in a fresh working folder. Leaving the block kills them."""
 
     def __init__(
         self, arguments: Sequence[object], folder: Path, count: int, env: Mapping[str, str]
@@ -38,10 +38,8 @@ class Ranks:
         self.processes: list[subprocess.Popen[bytes]] = []
         folder.mkdir(exist_ok=True)
         self._log.write_text("")
-        port, log = (
-            self._open.enter_context(reserved_port()),
-            self._open.enter_context(self._log.open("a")),
-        )
+        port = self._open.enter_context(reserved_port())
+        log = self._open.enter_context(self._log.open("a"))
         command = [
             sys.executable,
             "-u",
@@ -49,12 +47,13 @@ class Ranks:
             f"--checkpoints={folder}/checkpoints",
         ]
         for rank in range(count):
-            shutil.rmtree(cwd := folder / f"node{rank}", ignore_errors=True)
+            cwd = folder / f"node{rank}"
+            shutil.rmtree(cwd, ignore_errors=True)
             cwd.mkdir()
-            place = Topology(rank, count, 0, rank, master_port=port).torch_env()
+            rank_variables = Topology(rank, count, 0, rank, master_port=port).torch_env()
             variables = {
                 **os.environ,
-                **place,
+                **rank_variables,
                 **env,
                 "OMP_NUM_THREADS": "1",
                 "GLOO_SOCKET_IFNAME": "lo",
@@ -74,17 +73,21 @@ class Ranks:
 
     @property
     def log(self) -> str:
+        """All that the ranks have printed so far."""
         return self._log.read_text(errors="replace")
 
     def wait(self) -> list[int]:
+        """Wait for all ranks to end, and return their exit codes."""
         return [process.wait() for process in self.processes]
 
     def wait_until_training(self) -> None:
+        """Wait until the trainer has started up, or rank 0 has ended."""
         while "validation images" not in self.log and self.processes[0].poll() is None:
             time.sleep(0.01)
 
 
 def soak(kills: int, seed: int, count: int, scratch: Path) -> bool:
+    """Kill training on `count` ranks this many times, and return whether no weight changed."""
     arguments = [
         "-m",
         "training.train",
@@ -93,9 +96,11 @@ def soak(kills: int, seed: int, count: int, scratch: Path) -> bool:
         "--epochs=2",
         "--batch-size=50",
     ]
-    chance, torn, resumed = random.Random(seed), 0, 0
+    generator = random.Random(seed)
+    torn = resumed = 0
 
     def finish(folder: Path) -> tuple[bytes, float]:
+        """Train to the end, and return the weights and the seconds that training took."""
         with Ranks(arguments, folder, count, {}) as ranks:
             ranks.wait_until_training()
             started = time.monotonic()
@@ -109,9 +114,10 @@ def soak(kills: int, seed: int, count: int, scratch: Path) -> bool:
         for _ in range(min(KILLS_A_RUN, kills - first)):
             with Ranks(arguments, folder, count, {}) as ranks:
                 ranks.wait_until_training()
-                time.sleep(chance.uniform(0, 1.6 * seconds / KILLS_A_RUN))
-                chance.choice(ranks.processes).kill()
-            torn, resumed = torn + ("is torn" in ranks.log), resumed + ("resumed from" in ranks.log)
+                time.sleep(generator.uniform(0, 1.6 * seconds / KILLS_A_RUN))
+                generator.choice(ranks.processes).kill()
+            torn += "is torn" in ranks.log
+            resumed += "resumed from" in ranks.log
         same = finish(folder)[0] == expected
         done = min(first + KILLS_A_RUN, kills)
         print(

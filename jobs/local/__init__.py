@@ -1,8 +1,23 @@
-"""A job's nodes as processes on this machine.
+"""The local back end, which rehearses a job with its nodes as processes on this machine.
 
-`backend` records a job and starts a `supervisor`, which starts a `warden` for each rank. Each holds
-a pipe from the one above, and ends all that is below it when that pipe closes. In an MPI
-job the one warden runs `mpirun`, which starts an `mpi_rank` for each rank.
+A job passes through these modules, in this order:
 
-A pipeline or a sweep has a `conductor` instead, which starts a supervisor for each step or trial.
+1. `backend` takes the request. `checks` refuses what can't run here, and `_environments` finds or
+   builds what stands in for the job's image.
+2. `_lifecycle` writes the job's record in a folder of its own (see `store`), and starts the job's
+   supervisor as a separate process. From then on, the back end follows the job through that folder.
+3. `supervisor` makes each node's folders and variables (`_nodes`), opens the MLflow run
+   (`_tracking`), and starts a rank runner for each rank (`_ranks`). It watches until the ranks end,
+   the job is canceled, or it is time to rehearse an eviction (`_eviction`).
+4. `_lifecycle` ends what is left, collects the outputs and writes the final status.
+
+A pipeline or a sweep has a `_scheduler` in place of a supervisor. It starts each step or trial as a
+local job of its own, from point 2.
+
+    amlstack -> supervisor -> rank runner -> the job's command
+    amlstack -> supervisor -> rank runner -> mpirun -> MPI rank runner -> the job's command
+    amlstack -> scheduler -> a supervisor for each step or trial -> ...
+
+A supervisor, a scheduler and a rank runner each hold a pipe from the process that started them, and
+end all that is below them when it closes. Only a detached job has no pipe from `amlstack`.
 """

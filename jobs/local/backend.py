@@ -1,7 +1,8 @@
-"""The back end of the `local` stack."""
+"""The back end of the `local` stack: it checks jobs, starts them, and reads their folders."""
 
-import functools
+import os
 import shutil
+import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,8 +20,9 @@ from jobs.local import checks
 from jobs.local._environments import conda
 from jobs.local._environments.containers import Container
 from jobs.local._environments.mpirun import Mpirun
+from jobs.local._eviction import check_pattern
 from jobs.local._lifecycle import finish_if_abandoned, start_job
-from jobs.local.store import NAMED_OUTPUTS, JobFolder, Setup
+from jobs.local.store import NAMED_OUTPUTS, JobFolder, Setup, setup_fields
 from jobs.logs import CHUNK_BYTES
 from jobs.plan._files.snapshots import file_digest, is_intact
 from jobs.plan._files.tree import all_files
@@ -36,6 +38,12 @@ from jobs.stacks.project import project_folder, read_stack_file
 
 
 class LocalBackend:
+    """Runs jobs as processes on this machine, and keeps them in the folder `home`.
+
+    `env` says what stands in for a job's image. With `preempt_after` or `preempt_on`, each job is
+    evicted once: after that many seconds, or when it writes a file that matches that pattern.
+    """
+
     stack = "local"
     default_job = "quickstart"
     cancels_on_interrupt = True
@@ -56,52 +64,73 @@ class LocalBackend:
         self._env = env
         self._preempt_after = preempt_after
         self._preempt_on = preempt_on
-
-    @functools.cached_property
-    def _gpus(self) -> int:
-        return len(visible_gpus())
+        self._gpu_counts: dict[str | None, int] = {}  # by the value of CUDA_VISIBLE_DEVICES
 
     @property
     def builds_images(self) -> bool:
+        """Whether a job's image is built here, which is so only for a run in a container."""
         return self._env == "container"
 
     def gpus_per_node(self, job: BaseJob) -> int:
-        return self._gpus // job.nodes
+        """Return how many of this machine's GPUs each of the job's nodes gets."""
+        return self._count_gpus() // job.nodes
 
-    @functools.cached_property
-    def _assets(self) -> Assets:
-        return dev_assets()
-
-    def _fetchable(self, job: BaseJob) -> dict[str, AssetVersion]:
-        if not any(Reference.parse(data.path) for data in job.data_inputs.values()):
-            return {}  # and a mistake in the stack file is then no reason to refuse the job
-        return {key: asset for key, asset in self._assets.used_by(job) if asset.declared.source}
+    def _count_gpus(self) -> int:
+        """Return the number of visible GPUs. It is remembered, as nvidia-smi can take seconds."""
+        chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if chosen not in self._gpu_counts:
+            self._gpu_counts[chosen] = len(visible_gpus())
+        return self._gpu_counts[chosen]
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
-        return draft.map_jobs(lambda _, part: self._prepare_part(part, findings, dry_run))
+        """Pin the draft's data assets, and report what can't run here or would run differently."""
+        draft = draft.map_jobs(lambda _, each: self._prepare_one(each, findings, dry_run))
+        check_pattern(self._preempt_on, (each.job for each in draft.all_jobs.values()), findings)
+        return draft
 
-    def _prepare_part(self, draft: Draft, findings: Findings, dry_run: bool) -> Draft:
-        if fetchable := self._fetchable(draft.job):
-            draft = self._assets.pin(draft, findings)
+    def _prepare_one(self, draft: Draft, findings: Findings, dry_run: bool) -> Draft:
+        assets = _assets_for(draft.job)
+        fetchable = _fetchable_inputs(draft.job, assets)
+        if fetchable:
+            draft = assets.pin(draft, findings)
         checks.check_runnable(draft, fetchable, findings.warn if dry_run else findings.refuse)
         job, where = draft.job, draft.document.where
-        checks.check_size(job, self._gpus, where, findings)
+        checks.check_size(job, self._count_gpus(), where, findings)
         if not findings.refused and isinstance(job, CommandJob):
             checks.check_environment(job, self._env, where, findings)
             checks.note_differences(job, where, findings)
         return draft
 
+    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
+        """Start the job and return at once. Unless it is detached, it ends with this process."""
+        # Every step's data and environment are made ready now, so that none fails after hours.
+        plan = plan.map_jobs(lambda _, each: self._with_local_data(each))
+        setups = {step: self._set_up(each) for step, each in plan.all_jobs.items()}
+        folder, process = start_job(
+            self.home,
+            plan,
+            attached=not detach,
+            preempt_after=self._preempt_after,
+            preempt_on=self._preempt_on,
+            resumes=resume,
+            **setup_fields(plan.job, setups),
+        )
+        threading.Thread(target=_reap, args=(process,), daemon=True).start()
+        return folder.read().run.located(folder.path)
+
     def _with_local_data(self, plan: Plan) -> Plan:
+        """Fetch the data assets that the job names, and return the plan with their local paths."""
         inputs = dict(plan.job.inputs)
-        for key, asset in self._fetchable(plan.job).items():
+        for key, asset in _fetchable_inputs(plan.job, _assets_for(plan.job)).items():
             path = materialise(asset, self.home, self._progress)
             inputs[key] = plan.job.data_inputs[key].replace(path=str(path))
         return plan.with_job(inputs=inputs)
 
     def _set_up(self, plan: Plan) -> Setup:
+        """Find or build what stands in for the job's image."""
         env = plan.local_env or self._env
         if env == "container":
-            findings = Findings()  # a plan that is repeated comes here without `prepare`
+            findings = Findings()  # A plan that is repeated hasn't been through `prepare`.
             checks.check_environment(plan.job, env, lambda *_: "--env container", findings)
             findings.raise_if_refused()
             engine = Engine.find(RUNNERS)
@@ -112,41 +141,19 @@ class LocalBackend:
         is_mpi = plan.job.layout.distribution == "mpi"
         return Setup(conda=prefix, mpirun=Mpirun.find(prefix) if is_mpi else None)
 
-    def submit(self, plan: AnyPlan, *, detach: bool, resume: str | None = None) -> Run:
-        # For all steps now, so that none fails for its data or its image after hours.
-        plan = plan.map_jobs(lambda _, part: self._with_local_data(part))
-        if isinstance(plan, Plan):
-            setups = self._set_up(plan).to_record(plan)
-        else:
-            setups = {"setups": {name: self._set_up(step) for name, step in plan.steps.items()}}
-        folder, process = start_job(
-            self.home,
-            plan,
-            attached=not detach,
-            preempt_after=self._preempt_after,
-            preempt_on=self._preempt_on,
-            resumes=resume,
-            **setups,
-        )
-        # The thread reaps the process. Until then it holds an attached job's standard input open.
-        threading.Thread(target=process.wait, daemon=True).start()
-        return folder.read().run.located(folder.path)
-
     def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
+        """Return an earlier job's plan, to run in conda or a container again if it did then."""
         folder = JobFolder.named(self.home, name)
-        setups = [record := folder.read(), *record.setups.values()]
-        env: Env | None = None
-        if any(setup.container for setup in setups):
-            env = "container"
-        elif any(setup.conda for setup in setups):
-            env = "conda"
+        env = folder.read().env
         plan = on_nodes(folder.plan(), nodes).with_job(name=None)
-        plan = plan.map_jobs(lambda _, each: self._as_it_is_now(each, name, findings))
+        plan = plan.map_jobs(lambda _, each: self._check_repeatable(each, name, findings))
+        check_pattern(self._preempt_on, (each.job for each in plan.all_jobs.values()), findings)
         return with_versions_variable(plan.map_jobs(lambda _, each: replace(each, local_env=env)))
 
-    def _as_it_is_now(self, plan: Plan, name: str, findings: Findings) -> Plan:
+    def _check_repeatable(self, plan: Plan, name: str, findings: Findings) -> Plan:
+        """Report code or data that is gone or changed, and return the plan with today's data."""
         job, before = plan.job, plan.versions.data
-        checks.check_size(job, self._gpus, lambda *_: name, findings)
+        checks.check_size(job, self._count_gpus(), lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
         # A declared asset keeps its name, though the record has the path of its copy.
@@ -159,52 +166,72 @@ class LocalBackend:
         return Plan(job, plan.versions.model_copy(update={"data": versions}))
 
     def get(self, name: str, *, detailed: bool = False) -> Run:
-        folder = JobFolder.named(self.home, name)
-        run = finish_if_abandoned(folder)
+        """Return a job's run. With `detailed`, a running job's metrics so far are read too."""
+        run = finish_if_abandoned(JobFolder.named(self.home, name))
         if detailed and run.mlflow_run_id and not run.status.is_final:
             from jobs.local._tracking.tracker import Tracker
 
-            run = run.model_copy(update={"metrics": Tracker(self.home).metrics(run.mlflow_run_id)})
+            run = run.replace(metrics=Tracker(self.home).metrics(run.mlflow_run_id))
         return run
 
     def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
+        """Return every logged value of each of these metrics."""
+        if not run.mlflow_run_id:
+            return {}
         from jobs.local._tracking.tracker import Tracker
 
-        tracker, run_id = Tracker(self.home), run.mlflow_run_id
-        return {name: tracker.history(run_id, name) for name in metrics} if run_id else {}
+        tracker = Tracker(self.home)
+        return {name: tracker.history(run.mlflow_run_id, name) for name in metrics}
 
     def plan_of(self, name: str) -> AnyPlan:
+        """Return the plan that a job ran from."""
         return JobFolder.named(self.home, name).plan()
 
     def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
-        build = build_context(part.job)
-        staged = part.job.code if aspect == "code" else build and build.path
-        if not staged or not is_intact(folder := self.home / "snapshots" / Path(staged).name):
+        """Return the SHA-256 of each file of the code or the build context, if it is still kept."""
+        if aspect == "code":
+            staged = part.job.code
+        else:
+            build = build_context(part.job)
+            staged = build.path if build else None
+        if not staged:
+            return None
+        folder = self.home / "snapshots" / Path(staged).name
+        if not is_intact(folder):
             return None
         return {name: file_digest(file) for name, file in all_files(folder).items()}
 
     def runs(self, findings: Findings) -> Iterator[Run]:
+        """Return the jobs, newest first. As on Azure, steps and trials are left out."""
         runs = []
         for folder in JobFolder.all(self.home):
             try:
                 runs.append(finish_if_abandoned(folder))
             except RefusedError as refused:
                 findings.warn(refused.findings[0].where, refused.findings[0].message)
-        on_top = (run for run in runs if not run.parent)  # as on Azure
-        return iter(sorted(on_top, key=lambda run: run.created, reverse=True))
+        top_level = (run for run in runs if not run.parent)
+        return iter(sorted(top_level, key=lambda run: run.created, reverse=True))
 
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
+        """Return the next bytes of a rank's log, which are none until the rank has started."""
+        folder = JobFolder.named(self.home, name)
+        job = folder.single_plan().job
+        ranks = job.layout.ranks
+        if not 0 <= rank < ranks:
+            raise refusal("--rank", f"{name} has no rank {rank}. Use 0 to {ranks - 1}.")
         try:
-            with _log_file(JobFolder.named(self.home, name), rank).open("rb") as log:
+            with folder.log(job, rank).open("rb") as log:
                 log.seek(offset)
                 return log.read(CHUNK_BYTES)
-        except FileNotFoundError:  # not started yet
+        except FileNotFoundError:
             return b""
 
     def cancel(self, name: str) -> None:
+        """Ask a job to stop, without waiting for it."""
         JobFolder.named(self.home, name).request_cancel("It was canceled on request.")
 
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> None:
+        """Copy a job's folder to `target`, without the hidden files that we keep at its top."""
         source = JobFolder.named(self.home, name).path
         if target.resolve().is_relative_to(source):
             raise refusal(str(target), "This is inside the job's own folder. Choose another.")
@@ -216,17 +243,18 @@ class LocalBackend:
         shutil.copytree(source, target, symlinks=True, ignore=left_out, dirs_exist_ok=True)
 
 
-@functools.cache  # asked many times a second while a log is followed
-def _log_file(folder: JobFolder, rank: int) -> Path:
-    job = folder.single_plan().job
-    ranks = job.layout.ranks
-    if not 0 <= rank < ranks:
-        raise refusal("--rank", f"{folder.name} has no rank {rank}. Use 0 to {ranks - 1}.")
-    return folder.log(job, rank)
+def _reap(process: subprocess.Popen[bytes]) -> None:
+    """Wait for a job's process, and until then hold an attached job's standard input open."""
+    process.wait()
+    if process.stdin:
+        process.stdin.close()
 
 
 def dev_assets() -> Assets:
-    """Those of the project around the current folder, or else amlstack's own."""
+    """Return the data assets that the dev stack declares, which local jobs can name as inputs.
+
+    The stack file is that of the project around the current folder, or else amlstack's own.
+    """
     for folder in (project_folder() or Path.cwd(), PROJECT_FOLDER):
         if (folder / "Pulumi.dev.yaml").is_file():
             declared = read_stack_file("dev", folder, only="data_assets").config.data_assets
@@ -235,3 +263,18 @@ def dev_assets() -> Assets:
             }
             return Assets(described, folder)
     return Assets({}, Path.cwd())
+
+
+def _assets_for(job: BaseJob) -> Assets:
+    """Return the dev stack's assets if the job names any asset.
+
+    Otherwise the stack file isn't read, so that a mistake in it is no reason to refuse the job.
+    """
+    if any(Reference.parse(data.path) for data in job.data_inputs.values()):
+        return dev_assets()
+    return Assets({}, Path.cwd())
+
+
+def _fetchable_inputs(job: BaseJob, assets: Assets) -> dict[str, AssetVersion]:
+    """Return the asset of each input that we can fetch, because its source is declared."""
+    return {key: asset for key, asset in assets.used_by(job) if asset.declared.source}

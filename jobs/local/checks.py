@@ -1,4 +1,4 @@
-"""What this machine can't run, and where it runs a job differently from Azure."""
+"""Report what this machine can't run, and where it runs a job differently from Azure."""
 
 import importlib.util
 from collections.abc import Callable, Collection
@@ -16,11 +16,12 @@ from jobs.spec.job import BaseJob, Model, is_remote
 from jobs.spec.pipeline import sources_of
 from jobs.spec.sweep import SweepJob
 
-Where = Callable[..., str]  # from a key's path to its place
-_AZURE_ONLY = {"docker_args", "identity", "path_on_compute", "services", "shm_size"}
+Where = Callable[..., str]  # takes a key's path, and returns its place, such as job.yml:3
+_AZURE_ONLY_KEYS = {"docker_args", "identity", "path_on_compute", "services", "shm_size"}
 
 
 def check_size(job: BaseJob, gpus: int, where: Where, findings: Findings) -> None:
+    """Refuse a job with too many processes or parameter servers, and warn of too few GPUs."""
     servers = job.distribution.parameter_servers if job.distribution else 0
     if servers is None or not 0 <= servers <= job.nodes:
         findings.refuse(
@@ -29,7 +30,8 @@ def check_size(job: BaseJob, gpus: int, where: Where, findings: Findings) -> Non
             f"Make parameter_server_count a whole number from 0 to {job.nodes}, or add nodes.",
         )
         return
-    processes = job.layout.processes
+    processes, trainers = job.layout.processes, job.layout.trainers_per_node
+    gpus_per_node = gpus // job.nodes
     limit = settings.max_local_processes()
     at = where("resources", "instance_count")
     if processes > limit:
@@ -44,28 +46,30 @@ def check_size(job: BaseJob, gpus: int, where: Where, findings: Findings) -> Non
             f"{job.nodes} nodes can't share {gpus} GPU(s), so the job runs on CPUs. "
             f"Use --nodes {gpus} to run on the GPUs.",
         )
-    elif 0 < gpus // job.nodes < job.layout.trainers_per_node:
+    elif 0 < gpus_per_node < trainers:
         findings.warn(
             at,
-            f"Each node has {job.layout.trainers_per_node} processes but {gpus // job.nodes} "
-            "GPU(s). Use fewer processes, or set CUDA_VISIBLE_DEVICES to an empty string to run "
-            "on CPUs.",
+            f"Each node has {trainers} processes but {gpus_per_node} GPU(s). Use fewer processes, "
+            "or set CUDA_VISIBLE_DEVICES to an empty string to run on CPUs.",
         )
 
 
 def check_runnable(
     draft: Draft, fetchable: Collection[str], report: Callable[[str, str], None]
 ) -> None:
-    """These jobs are right for Azure, so a dry run reports them and goes on."""
+    """Report each part of a job that only Azure can run or reach.
+
+    `fetchable` names the remote inputs that we can copy to this machine. Such jobs are right for
+    Azure, so a dry run passes a `report` that only warns.
+    """
     job, where = draft.job, draft.document.where
     prefix = f"jobs.{draft.step}." if draft.step else ""
-    if isinstance(job, AzureOnlyJob):
-        report(
-            where(), f"This is {job.described}, which only Azure can run. Submit it with --stack."
-        )
-        return
-    if isinstance(job, SweepJob):
-        _check_samplable(job, where, report)
+    match job:
+        case AzureOnlyJob(described=what):
+            report(where(), f"This is {what}, which only Azure can run. Submit it with --stack.")
+            return
+        case SweepJob():
+            _check_samplable(job, where, report)
     if job.distribution and job.distribution.type not in DISTRIBUTIONS:
         report(
             where("distribution", "type"),
@@ -75,11 +79,9 @@ def check_runnable(
     if job.code and is_remote(job.code):
         report(where("code"), "The code isn't on this machine. Name a copy with --set code=FOLDER.")
     for name, data in job.data_inputs.items():
-        if (
-            is_remote(data.path)
-            and pasted_text(data) is None
-            and name not in (*fetchable, *sources_of(job))
-        ):
+        needs_files = pasted_text(data) is None  # Otherwise the command gets only its address.
+        will_be_here = name in fetchable or name in sources_of(job)
+        if is_remote(data.path) and needs_files and not will_be_here:
             what = "FILE" if data.type == "uri_file" else "FOLDER"
             report(
                 where("inputs", name, "path"),
@@ -89,6 +91,7 @@ def check_runnable(
 
 
 def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str], None]) -> None:
+    """Report a search space or a sampling rule that the local sampler can't draw from."""
     for name, expression in sweep.search_space.items():
         if not all(isinstance(value, str) for value in expression.values):
             report(
@@ -101,8 +104,9 @@ def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str],
 
 
 def check_environment(job: BaseJob, env: Env, where: Where, findings: Findings) -> None:
+    """Refuse a job that can't run in a container, or note what it runs in instead of one."""
     if env != "container":
-        findings.note_once(where("environment"), _stand_in_for_the_image(job, env))
+        findings.note_once(where("environment"), _environment_note(job, env))
     elif job.layout.distribution == "mpi":
         findings.refuse(
             where("distribution", "type"),
@@ -117,7 +121,8 @@ def check_environment(job: BaseJob, env: Env, where: Where, findings: Findings) 
         )
 
 
-def _stand_in_for_the_image(job: BaseJob, env: Env) -> str:
+def _environment_note(job: BaseJob, env: Env) -> str:
+    """Return the note that says what a job runs in, in place of its image."""
     on_host = "Locally the job runs in this Python, not in its image."
     if not conda_file_of(job):
         return f"{on_host} It has no conda_file for --env conda." if env == "conda" else on_host
@@ -127,10 +132,11 @@ def _stand_in_for_the_image(job: BaseJob, env: Env) -> str:
 
 
 def note_differences(job: BaseJob, where: Where, findings: Findings) -> None:
-    parts: dict[tuple[str, ...], Model] = {(): job, ("resources",): job.resources}
-    parts |= {("inputs", name): data for name, data in job.data_inputs.items()}
-    for path, part in parts.items():
-        for key in sorted(_AZURE_ONLY & part.to_data().keys()):
+    """Note each of the job's settings that has no effect locally, or another effect."""
+    sections: dict[tuple[str, ...], Model] = {(): job, ("resources",): job.resources}
+    sections |= {("inputs", name): data for name, data in job.data_inputs.items()}
+    for path, section in sections.items():
+        for key in sorted(_AZURE_ONLY_KEYS & section.to_data().keys()):
             findings.note(where(*path, key), f"{key} has no effect locally.")
     for name, output in job.outputs.items():
         if output.path:

@@ -1,4 +1,15 @@
-"""A local job's folder: its record, its plan, and the lock that says its supervisor is alive."""
+"""A local job's folder, through which the back end and the job's processes talk to each other.
+
+HOME/jobs/NAME/
+    job.json        the record: the job's status, its plan, and how it is run here
+    job.yml         the plan as a job file, for people to read
+    .lock           locked while the job's supervisor or scheduler lives
+    .cancel         present once the job is asked to stop, and holds the reason
+    user_logs/      a log for each rank
+    system_logs/    the logs of the supervisor and of mpirun
+    named-outputs/  a folder for each of the job's `outputs`
+    nodes/          each node's working folder, while the job runs
+"""
 
 import contextlib
 import fcntl
@@ -6,11 +17,11 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypedDict
 
 from pydantic import BaseModel
 
@@ -21,11 +32,13 @@ from jobs.local._environments.containers import Container
 from jobs.local._environments.mpirun import Mpirun
 from jobs.local._nodes.machine import Share
 from jobs.logs import log_name
-from jobs.plan.plan import AnyPlan, Plan, from_stored
+from jobs.plan.plan import AnyPlan, Env, Plan, from_stored
+from jobs.spec._containers import StepName
 from jobs.spec.job import BaseJob, Environment, Labelled
 
 FORMAT_VERSION = 1
 NAMED_OUTPUTS = "named-outputs"
+_TRIALS_KEY = ""  # In a sweep's record, `setups` has its trials' setup under this key.
 
 
 class Setup(BaseModel):
@@ -35,37 +48,78 @@ class Setup(BaseModel):
     conda: Path | None = None  # the prefix of the environment that it runs in
     mpirun: Mpirun | None = None
 
-    def to_record(self, plan: Plan) -> dict[str, Any]:
-        """A sweep only hands it on to its trials."""
-        return {"setups": {"": self}} if plan.job.has_children else dict(self)
+    def to_record(self, plan: Plan) -> "SetupFields":
+        """Return the fields of the record of a job, other than a pipeline, that has this setup."""
+        return setup_fields(plan.job, {None: self})
+
+
+class SetupFields(TypedDict, total=False):
+    """The fields of a `Record` that hold the setup of the job, or those of its children."""
+
+    container: Container | None
+    conda: Path | None
+    mpirun: Mpirun | None
+    setups: dict[str, Setup]
+
+
+def setup_fields(job: Labelled, setups: Mapping[StepName, Setup]) -> SetupFields:
+    """Return the record's fields for these setups, which are keyed as a plan's `all_jobs` is.
+
+    A pipeline or a sweep runs no command of its own, so it only keeps them for its children.
+    """
+    if job.has_children:
+        return {"setups": {step or _TRIALS_KEY: setup for step, setup in setups.items()}}
+    own = setups[None]
+    return {"container": own.container, "conda": own.conda, "mpirun": own.mpirun}
 
 
 class Record(Setup):
-    """The content of `job.json`."""
+    """The content of `job.json`: the job's run, its plan, and how it is run on this machine."""
 
     format_version: int = FORMAT_VERSION
     run: Run
-    job: dict[str, Any]  # the plan's
-    steps: dict[str, Any] = {}  # the plan of each, in a pipeline
-    setups: dict[str, Setup] = {}  # for each step, or for a sweep's trials
-    token: str  # in the environment of each of the job's processes
-    share: Share | None = None  # of this machine, for a step or a trial
-    preempt_after: float | None = None  # seconds
-    preempt_on: str | None = None  # a pattern of files below the named outputs
+    job: dict[str, Any]  # the plan's job
+    steps: dict[str, Any] = {}  # the plan of each step of a pipeline
+    setups: dict[str, Setup] = {}  # a pipeline's by step; for a sweep, see `trial_setup`
+    token: str  # a random text in the environment of the job's processes, by which we find them
+    share: Share | None = None  # the cores and GPUs that a step or a trial may use
+    preempt_after: float | None = None  # the seconds after which an eviction is rehearsed
+    preempt_on: str | None = (
+        None  # or the pattern of a file below the named outputs that sets it off
+    )
     resumes: str | None = None  # the job whose mounted outputs it starts from
-    links: str | None = None  # the temporary folder of links without spaces
+    links: str | None = None  # the job's temporary links folder; see `_nodes.folders`
+
+    @property
+    def trial_setup(self) -> Setup:
+        """The setup that each trial of a sweep runs with."""
+        return self.setups[_TRIALS_KEY]
+
+    @property
+    def env(self) -> Env | None:
+        """What the job or its children run in, or None if that is just the host."""
+        setups = [self, *self.setups.values()]
+        if any(setup.container for setup in setups):
+            return "container"
+        if any(setup.conda for setup in setups):
+            return "conda"
+        return None
 
 
 def now() -> datetime:
+    """Return the current time in UTC."""
     return datetime.now(UTC)
 
 
 @dataclass(frozen=True)
 class JobFolder:
+    """The folder of one local job, step or trial."""
+
     path: Path
 
     @classmethod
     def named(cls, home: Path, name: str) -> Self:
+        """Return the folder of an existing job, or refuse with the nearest name."""
         if not _is_job(home, name):
             names = [folder.name for folder in cls.all(home)]
             remedy = suggest(name, names, "`amlstack list` shows the jobs.")
@@ -74,11 +128,15 @@ class JobFolder:
 
     @classmethod
     def all(cls, home: Path) -> list[Self]:
+        """Return the folder of every job in the home, steps and trials included."""
         return [cls(record.parent) for record in home.glob("jobs/*/job.json")]
 
     @classmethod
     def create(cls, home: Path, job: Labelled) -> Self:
-        """Making the folder claims the name, even against a job started at the same moment."""
+        """Make the folder of a new job, under the job's `name` or a generated one.
+
+        Making the folder claims the name, even against a job that is started at the same moment.
+        """
         jobs = settings.home_folder(home, "jobs")
         while True:
             name = job.name or new_job_name(job)
@@ -104,6 +162,7 @@ class JobFolder:
 
     @property
     def cancel_request(self) -> Path:
+        """The file whose presence asks the job to stop."""
         return self.path / ".cancel"
 
     @property
@@ -115,12 +174,15 @@ class JobFolder:
         return self.path / "system_logs" / "mpirun.log"
 
     def named_output(self, key: str) -> Path:
+        """Return the folder of one of the job's `outputs`."""
         return self.path / NAMED_OUTPUTS / key
 
     def log(self, job: BaseJob, rank: int) -> Path:
+        """Return the path of a rank's log, which is named as on Azure."""
         return self.path / log_name(rank, distributed=job.distribution is not None)
 
     def read(self) -> Record:
+        """Return the job's record, or refuse one that is damaged or of a later release."""
         file = self.path / "job.json"
         try:
             data = json.loads(file.read_bytes())
@@ -139,20 +201,22 @@ class JobFolder:
             ) from None
 
     def plan(self) -> AnyPlan:
+        """Return the plan that the job runs from."""
         record = self.read()
         stored = {"job": record.job, "versions": record.run.versions, "steps": record.steps}
-        return from_stored(stored).map_jobs(lambda _, part: self._at_home(part))
+        return from_stored(stored).map_jobs(lambda _, each: self._with_current_paths(each))
 
     def single_plan(self) -> Plan:
+        """Return the plan of a job that is known not to be a pipeline."""
         plan = self.plan()
         assert isinstance(plan, Plan)
         return plan
 
-    def _at_home(self, plan: Plan) -> Plan:
-        """The home may have been moved since, with the project."""
+    def _with_current_paths(self, plan: Plan) -> Plan:
+        """Return the plan with its snapshots' paths in this home, which may have been moved."""
         environment, snapshots = plan.job.environment, self.home / "snapshots"
-        if version := plan.versions.code:
-            plan = plan.with_job(code=str(snapshots / version))
+        if plan.versions.code:
+            plan = plan.with_job(code=str(snapshots / plan.versions.code))
         if isinstance(environment, Environment) and isinstance(environment.conda_file, str):
             moved = snapshots.joinpath(*Path(environment.conda_file).parts[-2:])
             if moved.is_file():
@@ -160,13 +224,16 @@ class JobFolder:
         return plan
 
     def request_cancel(self, reason: str) -> None:
-        self._replace(self.cancel_request, reason.encode())
+        """Ask the job to stop. Its supervisor or scheduler notices that, and records the reason."""
+        self._write_atomically(self.cancel_request, reason.encode())
 
     def write(self, record: Record) -> None:
-        self._replace(self.path / "job.json", record.model_dump_json(indent=2).encode() + b"\n")
+        """Replace the job's record. Only the holder of the lock may."""
+        content = record.model_dump_json(indent=2).encode() + b"\n"
+        self._write_atomically(self.path / "job.json", content)
 
-    def _replace(self, target: Path, content: bytes) -> None:
-        """Readers see the old file or the new one, never a part."""
+    def _write_atomically(self, target: Path, content: bytes) -> None:
+        """Write a file so that readers see all of the old content or all of the new."""
         with tempfile.NamedTemporaryFile(dir=self.path, prefix=".job-", delete=False) as file:
             file.write(content)
             file.flush()
@@ -175,15 +242,18 @@ class JobFolder:
         Path(file.name).replace(target)
 
     def update(self, **changes: Any) -> Record:
-        """Change the run's fields. Only the holder of the lock may."""
+        """Change fields of the job's run, and return the new record.
+
+        Only the holder of the lock may. A field that `Run` lacks is a TypeError.
+        """
         record = self.read()
-        record.run = record.run.model_copy(update=changes)
+        record.run = record.run.replace(**changes)
         self.write(record)
         return record
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[IO[bytes] | None]:
-        """The locked file, or None if another process has it.
+        """Take the job's lock and yield its file, or yield None if another process has it.
 
         The kernel frees it when its last holder dies, which a process id in a file can't promise.
         """

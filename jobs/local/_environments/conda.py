@@ -1,4 +1,4 @@
-"""A job's conda file as an environment on this machine, built once for each content."""
+"""Build a job's conda file into an environment on this machine, once for each content."""
 
 import fcntl
 import json
@@ -23,7 +23,7 @@ from jobs.spec.job import BaseJob, Environment
 from jobs.spec.text import decode
 
 _WHERE = "environment.conda_file"
-# Beside each environment. The file takes the second name only once the build is whole.
+# The conda file is kept beside its environment, and gets the second name once the build is whole.
 _BUILDING, _BUILT = "building.yml", "built.yml"
 # These would show the host's packages to pip, which would then leave them out.
 _HOST_PYTHON = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV")
@@ -36,14 +36,14 @@ exec "$0" -I -c 'import json, os, sys; json.dump(dict(os.environ), sys.stdout)' 
 
 
 def conda_file_of(job: BaseJob) -> Any:
-    """A path, the file's own keys, or None."""
+    """Return the job's `conda_file`, which is a path or the file's own keys, or None."""
     return job.environment.conda_file if isinstance(job.environment, Environment) else None
 
 
 def build_once(conda_file: Any, progress: Progress) -> Path:
-    """The environment's prefix."""
-    keys = _read(conda_file)
-    folder = _cache() / version_of(keys)
+    """Build the environment unless it exists already, and return its prefix."""
+    keys = _read_conda_file(conda_file)
+    folder = _cache_folder() / version_of(keys)
     try:
         if not (folder / _BUILT).exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -61,9 +61,9 @@ def build_once(conda_file: Any, progress: Progress) -> Path:
 
 
 def activated(prefix: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """The variables after `conda activate`, for which the tool itself need not be there."""
-    own = _read(str(prefix.with_name(_BUILT))).get("variables") or {}
-    before = {name: value for name, value in env.items() if name != "PYTHONHOME"} | own
+    """Return the variables as they are after `conda activate`, without needing conda itself."""
+    declared = _read_conda_file(str(prefix.with_name(_BUILT))).get("variables") or {}
+    before = {name: value for name, value in env.items() if name != "PYTHONHOME"} | declared
     before |= {
         "CONDA_PREFIX": str(prefix),
         "PATH": os.pathsep.join([str(prefix / "bin"), env["PATH"]]),
@@ -74,26 +74,29 @@ def activated(prefix: Path, env: Mapping[str, str]) -> dict[str, str]:
     return after
 
 
-def _cache() -> Path:
-    # Not in the home: an environment can't be moved with its project, and takes gigabytes.
+def _cache_folder() -> Path:
+    """Return the folder that holds the environments.
+
+    It isn't in the home, since an environment can't be moved with its project and takes gigabytes.
+    """
     caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     chosen = os.environ.get("AMLSTACK_CONDA_DIR") or caches / "amlstack" / "conda"
     return Path(chosen).expanduser().resolve()
 
 
-def _read(conda_file: Any) -> dict[str, Any]:
-    """Only what decides the environment, so that a comment or a new name costs no build."""
+def _read_conda_file(conda_file: Any) -> dict[str, Any]:
+    """Return the keys that decide the environment, so that a comment or a name costs no build."""
     try:
         is_path = isinstance(conda_file, str)
         text = decode(Path(conda_file).read_bytes()) if is_path else dump_yaml(conda_file)
-        keys = YAML(typ="base").load(text)  # all as text, or 3.10 would be 3.1
+        keys = YAML(typ="base").load(text)  # Values stay text, or 3.10 would become 3.1.
     except OSError as error:
         raise refusal(
             _WHERE, f"Can't read {conda_file} ({error.strerror}). Submit the job anew."
         ) from None
     except (YAMLError, UnicodeError) as error:
         problem = " ".join(str(error).split())
-        raise refusal(_WHERE, f"It isn't YAML ({problem}). Mend it.") from None
+        raise refusal(_WHERE, f"It isn't YAML ({problem}). Fix it.") from None
     if not isinstance(keys, dict) or not isinstance(keys.get("dependencies"), list):
         raise refusal(_WHERE, "It has no list of `dependencies`. Add one, with python in it.")
     if not isinstance(keys.get("variables") or {}, dict):
@@ -102,6 +105,7 @@ def _read(conda_file: Any) -> dict[str, Any]:
 
 
 def _acquire(lock: IO[bytes], progress: Progress) -> None:
+    """Take a build's lock, telling the user if that means waiting for another build."""
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -110,18 +114,20 @@ def _acquire(lock: IO[bytes], progress: Progress) -> None:
 
 
 def _create_command() -> list[str]:
-    if micromamba := shutil.which("micromamba"):
+    """Return the start of the command that creates an environment from a file."""
+    micromamba, conda = shutil.which("micromamba"), shutil.which("conda")
+    if micromamba:
         return [micromamba, "create", "--yes"]
-    if conda := shutil.which("conda"):
+    if conda:
         return [conda, "env", "create"]
     raise refusal("--env conda", "Neither micromamba nor conda is on the PATH. Install one.")
 
 
 def _build(keys: dict[str, Any], folder: Path, lock: IO[bytes], progress: Progress) -> None:
-    """In place, since an environment has its own path written into its files."""
+    """Build the environment in its final place, since its own path is written into its files."""
     create, prefix, log = _create_command(), folder / "env", folder / "build.log"
     tool = Path(create[0]).name
-    if prefix.exists():  # from a build that was killed
+    if prefix.exists():  # A build that was killed left it.
         shutil.rmtree(prefix)
     (folder / _BUILDING).write_text(dump_yaml(keys), encoding="utf-8")
     env = {name: value for name, value in os.environ.items() if name not in _HOST_PYTHON}
@@ -134,7 +140,7 @@ def _build(keys: dict[str, Any], folder: Path, lock: IO[bytes], progress: Progre
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[lock.fileno()],  # if we are killed, the next build waits for this one
+            pass_fds=[lock.fileno()],  # If we are killed, the next build waits for this one.
         )
     if code:
         shutil.rmtree(prefix, ignore_errors=True)

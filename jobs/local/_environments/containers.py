@@ -7,11 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-# Bash where the image has it, as on the host.
+# As on the host, the command runs in bash if the image has it.
 _SHELL = 'exec "$(command -v bash || echo sh)" -c "$0"'
 
 
 class Container(BaseModel):
+    """An image, and the program that runs it, such as docker or podman."""
+
     program: str
     image: str
 
@@ -25,11 +27,14 @@ class Container(BaseModel):
         gpus: bool,
         label: str,
     ) -> tuple[str, dict[str, str]]:
-        """The host's command and variables for it. `mounts` says of each path if it is writable."""
+        """Return the host's command and variables that run `command` in a container.
+
+        `mounts` gives each path that the container sees, and whether it may write there.
+        """
         # The host's network and shared memory let the ranks of separate containers meet.
         arguments = ["run", "--rm", "--network=host", "--ipc=host", f"--label={label}"]
         arguments += [f"--workdir={cwd}", "--entrypoint=sh", "--stop-timeout=0"]
-        if self.program == "docker":  # or the outputs would belong to root
+        if self.program == "docker":  # Otherwise the outputs would belong to root.
             arguments += [
                 f"--user={os.getuid()}:{os.getgid()}",
                 "--env=HOME=/tmp",
@@ -46,10 +51,12 @@ class Container(BaseModel):
                 f"target={path}",
                 *([] if writable else ["readonly"]),
             ]
-            quoted = ('"{}"'.format(field.replace('"', '""')) for field in fields)  # it is CSV
+            quoted = (
+                '"{}"'.format(field.replace('"', '""')) for field in fields
+            )  # The value is CSV.
             arguments += [f"--mount={','.join(quoted)}"]
-        # By name, so that no value shows in the list of processes. The job's PATH and HOME would
-        # mislead the tool itself, and aren't secret.
+        # Variables are passed by name, so that no value shows in the list of processes. The job's
+        # PATH and HOME are spelt out, as they would mislead the tool itself and aren't secret.
         spelt_out = {name: value for name, value in env.items() if name in ("HOME", "PATH")}
         arguments += [f"--env={name}={value}" for name, value in spelt_out.items()]
         passed = {name: value for name, value in env.items() if name not in spelt_out}
@@ -59,4 +66,5 @@ class Container(BaseModel):
 
 
 def label_of(token: str) -> str:
+    """Return the label by which a job's containers are found."""
     return f"amlstack.job={token}"

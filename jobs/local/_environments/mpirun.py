@@ -1,4 +1,4 @@
-"""Find a job's mpirun, and speak its dialect: Open MPI's or MPICH's."""
+"""Find a job's mpirun, and give it the arguments and variables of Open MPI or of MPICH."""
 
 import re
 import shutil
@@ -17,22 +17,28 @@ _REMEDY = (
     "Install Open MPI or MPICH (on Debian, openmpi-bin), or list one in the job's conda_file and "
     "pass --env conda."
 )
-# Those of a job's variables that mpirun itself reads.
+# These match the variables of a job that mpirun itself reads.
 _SETTING = re.compile(r"((OMPI|PMIX|PRTE)_MCA|HYDRA|MPIEXEC)_.*")
 
 
 class Mpirun(BaseModel):
+    """An mpirun on this machine, and the MPI implementation that it belongs to."""
+
     program: str
     family: Literal["openmpi", "mpich"]
 
     @classmethod
     def find(cls, conda_prefix: Path | None) -> Self:
-        """The environment's own comes first: a program aborts under another MPI's launcher."""
+        """Return the job's mpirun, from its environment or else from the PATH.
+
+        The environment's own comes first, as a program aborts under another MPI's launcher.
+        """
         own = conda_prefix / "bin" if conda_prefix else Path(sys.executable).parent
         found = (
             shutil.which(name, path=path) for path in (own, None) for name in ("mpirun", "mpiexec")
         )
-        if not (program := next(filter(None, found), None)):
+        program = next(filter(None, found), None)
+        if not program:
             raise refusal("distribution.type", f"There is no mpirun on the PATH. {_REMEDY}")
         program = str(Path(program).absolute())
         try:
@@ -47,7 +53,10 @@ class Mpirun(BaseModel):
         raise refusal(program, f"Its --version names neither Open MPI nor MPICH. {_REMEDY}")
 
     def arguments(self, ranks: int) -> list[str]:
-        """Nothing is bound to cores here, since each rank takes its node's share."""
+        """Return the command that starts this many ranks, up to the program that they run.
+
+        It binds nothing to cores, since each rank confines itself to its node's cores.
+        """
         if self.family == "mpich":
             options = ["-launcher", "fork", "-hosts", LOOPBACK, "-localhost", LOOPBACK]
         else:
@@ -55,10 +64,14 @@ class Mpirun(BaseModel):
         return [self.program, *options, "--bind-to", "none", "-n", str(ranks)]
 
     def settings(self, job: BaseJob, scratch: Path) -> dict[str, str]:
-        """Keep traffic on this machine, and files where they go even if mpirun is killed."""
+        """Return mpirun's own variables, which the job's may override.
+
+        They keep its traffic on this machine, and its files in `scratch`, which is removed even if
+        mpirun is killed.
+        """
         if self.family == "mpich":
             ours = {
-                # So that MPI_Comm_split_type, which gives Horovod its local rank, sees the nodes.
+                # These show the nodes to MPI_Comm_split_type, which gives Horovod its local rank.
                 "MPIR_CVAR_NUM_CLIQUES": str(job.nodes),
                 "MPIR_CVAR_CLIQUES_BY_BLOCK": "1",
                 "UCX_TLS": "self,sm",
@@ -76,8 +89,11 @@ class Mpirun(BaseModel):
             }
         return ours | {k: v for k, v in job.environment_variables.items() if _SETTING.fullmatch(k)}
 
-    def place_on_node(self, local_rank: int, local_size: int) -> dict[str, str]:
-        """In place of mpirun's own values, since it sees one machine with all ranks on it."""
+    def local_rank_variables(self, local_rank: int, local_size: int) -> dict[str, str]:
+        """Return the variables that give a rank its place on its node.
+
+        They replace mpirun's own values, since it sees one machine with all ranks on it.
+        """
         rank, size = str(local_rank), str(local_size)
         if self.family == "mpich":
             return {"MPI_LOCALRANKID": rank, "MPI_LOCALNRANKS": size}

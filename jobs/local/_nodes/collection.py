@@ -11,25 +11,25 @@ from jobs.local._nodes.folders import COLLECTED
 from jobs.local.store import NAMED_OUTPUTS, JobFolder
 from jobs.spec.script import launches_a_script
 
-_STRAYS = "left-behind"
+_LEFT_BEHIND = "left-behind"  # the folder for what a script wrote outside outputs/ and logs/
 
 
 def collect(folder: JobFolder) -> list[str]:
-    """Also removes the working folders. Returns warnings."""
+    """Move the nodes' results to the job's folder, remove their folders, and return warnings."""
     working = folder.path / "nodes"
     job = folder.single_plan().job
     moves = []
-    for node in _nodes(folder):
+    for node in _node_folders(folder):
         for name in COLLECTED:
             if job.code:
-                _drop_untouched(node / "code" / name, Path(job.code, name))
+                _drop_unchanged(node / "code" / name, Path(job.code, name))
             moves.append((node / "code" / name, folder.path / name, node.name))
         for upload in node.glob(f"{NAMED_OUTPUTS}/*"):
             moves.append((upload, folder.path / NAMED_OUTPUTS / upload.name, node.name))
     for root in [*folder.path.glob(f"{NAMED_OUTPUTS}/*"), *(source for source, _, _ in moves)]:
-        _settle_links(root, working)
+        _repair_links(root, working)
     clashes = [aside for move in moves for aside in _merge(*move)]
-    warnings = _keep_strays(folder, Path(str(job.code))) if launches_a_script(job) else []
+    warnings = _keep_left_behind(folder, Path(str(job.code))) if launches_a_script(job) else []
     shutil.rmtree(working, ignore_errors=True)
     if not clashes:
         return warnings
@@ -42,21 +42,25 @@ def collect(folder: JobFolder) -> list[str]:
     ]
 
 
-def _nodes(folder: JobFolder) -> list[Path]:
+def _node_folders(folder: JobFolder) -> list[Path]:
     return sorted(folder.path.glob("nodes/*"), key=lambda path: int(path.name))
 
 
-def _keep_strays(folder: JobFolder, snapshot: Path) -> list[str]:
-    """A script that wasn't written for Azure saves its model wherever it likes."""
-    kept = folder.path / _STRAYS
-    for node in _nodes(folder):
+def _keep_left_behind(folder: JobFolder, snapshot: Path) -> list[str]:
+    """Keep the files that a script wrote beside its code, and return a warning if there are any.
+
+    A script that wasn't written for Azure saves its model wherever it likes.
+    """
+    kept = folder.path / _LEFT_BEHIND
+    for node in _node_folders(folder):
         code = node / "code"
-        _drop_untouched(code, snapshot)
+        _drop_unchanged(code, snapshot)
         for unwanted in (*(code / name for name in COLLECTED), *code.rglob("__pycache__")):
             shutil.rmtree(unwanted, ignore_errors=True)
         if any(_files(code)):
             list(_merge(code, kept, node.name))
-    if not (names := sorted(entry.name for entry in kept.glob("*"))):
+    names = sorted(entry.name for entry in kept.glob("*"))
+    if not names:
         return []
     return [
         f"The script wrote {', '.join(names[:5])} outside outputs/, where Azure keeps nothing. "
@@ -64,8 +68,8 @@ def _keep_strays(folder: JobFolder, snapshot: Path) -> list[str]:
     ]
 
 
-def _drop_untouched(root: Path, in_snapshot: Path) -> None:
-    """What came with the code, from a run by hand, is no result of this job."""
+def _drop_unchanged(root: Path, in_snapshot: Path) -> None:
+    """Delete the files that came with the code and weren't changed, as they are no results."""
     if root.is_symlink():
         return
     for relative in _files(in_snapshot):
@@ -74,8 +78,11 @@ def _drop_untouched(root: Path, in_snapshot: Path) -> None:
             copy.unlink()
 
 
-def _settle_links(root: Path, working: Path) -> None:
-    """Make each link outlive the job's temporary paths, and survive a download."""
+def _repair_links(root: Path, working: Path) -> None:
+    """Rewrite each link so that it outlives the job's temporary paths and survives a download.
+
+    A link within `root` becomes relative, and one to elsewhere in a working folder becomes a copy.
+    """
     if root.is_symlink():
         return
     for link in [root / relative for relative in _files(root) if (root / relative).is_symlink()]:
@@ -92,7 +99,7 @@ def _settle_links(root: Path, working: Path) -> None:
 
 
 def _merge(source: Path, target: Path, node: str) -> Iterator[Path]:
-    """Yields the files that had to be put aside."""
+    """Move a node's files into `target`, and yield those that were put aside for a name clash."""
     target.mkdir(parents=True, exist_ok=True)
     for relative in list(_files(source)):
         file, destination = source / relative, target / relative
@@ -102,18 +109,18 @@ def _merge(source: Path, target: Path, node: str) -> Iterator[Path]:
             destination = target / f"node_{node}" / relative
             yield destination
         destination.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_symlink():  # what it points to isn't ours to move
+        if source.is_symlink():  # What it points to isn't ours to move.
             shutil.copy2(file, destination, follow_symlinks=False)
         else:
             file.rename(destination)
 
 
 def _files(root: Path, below: Path = Path()) -> Iterator[Path]:
-    """Files and links, without pipes, sockets and links to nothing."""
+    """Yield the relative path of each file and link, leaving out pipes, sockets and dead links."""
     folder = root / below
     if not folder.is_dir():
         return
-    if not root.is_symlink():  # a job may leave a folder read-only
+    if not root.is_symlink():  # A job may leave a folder read-only.
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
     for entry in folder.iterdir():
         if entry.is_dir() and not entry.is_symlink():
@@ -123,6 +130,7 @@ def _files(root: Path, below: Path = Path()) -> Iterator[Path]:
 
 
 def _is_taken(path: Path, root: Path) -> bool:
+    """Return whether a path exists, or a file or a link stands where it needs a folder."""
     parents = (p for p in path.parents if p.is_relative_to(root) and p != root)
     return os.path.lexists(path) or any(p.is_file() or p.is_symlink() for p in parents)
 

@@ -1,4 +1,9 @@
-"""The nodes' folders: what is laid out before the command starts."""
+"""Make the folders that a job's nodes start with, and fill their paths into its command.
+
+Azure pastes paths into a command without quoting them, and a user's folders may have spaces in
+their names. So the job reaches its own folder and its inputs through a temporary links folder,
+whose paths need no quoting.
+"""
 
 import re
 import shlex
@@ -14,26 +19,29 @@ from jobs.plan._command.values import pasted_text
 from jobs.spec import expressions
 from jobs.spec.job import CommandJob
 
-COLLECTED = ("outputs", "logs")
+COLLECTED = ("outputs", "logs")  # the folders that Azure keeps from a working folder
 LINKS_PREFIX = "amlstack-"
-_LONGEST_PARENT = 30  # MPI jobs keep sockets there, whose paths may have only 100 bytes or so
+_LONGEST_PARENT = 30  # MPI jobs keep sockets there, whose paths may have only 100 bytes or so.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./-]")
 
 
 def make_links_folder() -> Path:
-    """A private folder whose path needs no quoting, like the mount points on a node."""
+    """Make a private folder whose path needs no quoting, like the mount points on a node."""
     usual = tempfile.gettempdir()
-    suits = len(usual) <= _LONGEST_PARENT and not _UNSAFE.search(usual)
-    return Path(tempfile.mkdtemp(prefix=LINKS_PREFIX, dir=usual if suits else "/tmp"))
+    is_suitable = len(usual) <= _LONGEST_PARENT and not _UNSAFE.search(usual)
+    return Path(tempfile.mkdtemp(prefix=LINKS_PREFIX, dir=usual if is_suitable else "/tmp"))
 
 
 @dataclass(frozen=True)
 class Nodes:
+    """The folders of a job's nodes, as the job sees them through its links folder."""
+
     job: CommandJob
     folder: JobFolder
     links: Path
 
-    def link(self) -> None:
+    def create_links(self) -> None:
+        """Link the job's folder and each of its data inputs into the links folder."""
         (self.links / "job").symlink_to(self.folder.path)
         for name, data in self.job.data_inputs.items():
             if pasted_text(data) is None:
@@ -41,19 +49,21 @@ class Nodes:
                 self._input_link(name).symlink_to(data.path)
 
     def inherit_outputs(self, earlier: JobFolder) -> None:
-        """As copies, so that the earlier job keeps its own."""
+        """Copy an earlier job's mounted outputs, so that resuming leaves the originals alone."""
         for name, output in self.job.outputs.items():
-            if output.is_mounted and (source := earlier.named_output(name)).is_dir():
+            source = earlier.named_output(name)
+            if output.is_mounted and source.is_dir():
                 shutil.copytree(source, self._output_folder(name, 0), symlinks=True)
 
     def clear_after_eviction(self, attempt: int) -> None:
-        """Only mounted outputs survive it. The logs are kept aside for the user."""
+        """Set the logs aside and remove the nodes' folders. Only mounted outputs survive."""
         kept = self.folder.path / "attempts" / str(attempt)
         kept.mkdir(parents=True)
         (self.folder.path / "user_logs").rename(kept / "user_logs")
         shutil.rmtree(self.folder.path / "nodes")
 
-    def lay_out(self) -> None:
+    def create_folders(self) -> None:
+        """Give each node a fresh copy of the code, and make the folders that the job writes to."""
         (self.folder.path / "user_logs").mkdir(exist_ok=True)
         for node in range(self.job.nodes):
             if self.job.code:
@@ -65,10 +75,11 @@ class Nodes:
                 self._output_folder(name, node).mkdir(parents=True, exist_ok=True)
 
     def working_folder(self, node: int) -> Path:
+        """Return the folder in which a node's ranks start."""
         return self.links / "job" / "nodes" / str(node) / "code"
 
     def mounts(self) -> Iterator[tuple[Path, bool]]:
-        """What a container must see of this machine, and whether it may write there."""
+        """Yield each path that a container must see, and whether it may write there."""
         for data in self.job.data_inputs.values():
             if pasted_text(data) is None:
                 yield Path(data.path), False
@@ -76,7 +87,7 @@ class Nodes:
             yield path, True
 
     def python_folder(self) -> Path:
-        """A folder in which `python` is the host's."""
+        """Return a folder for the PATH in which `python` is this Python, making one if need be."""
         folder = Path(sys.executable).parent
         if (folder / "python").exists() and (folder / "python").samefile(sys.executable):
             return folder
@@ -87,7 +98,7 @@ class Nodes:
         return shim.parent
 
     def command(self, node: int) -> str:
-        """The plan's command, filled in as Azure does it: as text."""
+        """Return a node's command, with its inputs and outputs pasted in as text, as on Azure."""
 
         def fill(slot: expressions.Slot) -> str:
             if slot.section == "outputs":

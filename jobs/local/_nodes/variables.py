@@ -1,4 +1,4 @@
-"""The environment of a rank: the variables that Azure ML sets, and no others of their kind."""
+"""Give each rank the environment variables that Azure ML sets, and no others of their kind."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from jobs.spec.job import BaseJob
 
 _SITE_FOLDER = Path(__file__).with_name("site")
 # Inherited from the shell, any of these would make a job behave as it wouldn't on a cluster.
-_SCRUBBED = re.compile(
+_NOT_INHERITED = re.compile(
     r"(LOCAL_|NODE_|GROUP_|ROLE_|CROSS_)?(RANK|WORLD_SIZE)|LOCAL_SIZE|MASTER_(ADDR|PORT)|TF_CONFIG"
     r"|(OMPI_COMM|PMI|PMIX|MV2_COMM|SLURM|TORCHELASTIC|PET|ACCELERATE|DMLC|HOROVOD)_.*"
     r"|MPI_LOCAL.*|(AZUREML|AZURE_ML|AZ_BATCH|AZ_BATCHAI|MLFLOW|AMLSTACK_INPUT)_.*"
@@ -23,13 +23,14 @@ _SCRUBBED = re.compile(
 
 
 def host_variables(inherited: Mapping[str, str], python_folder: Path) -> dict[str, str]:
-    """What stands in for the image's own environment."""
-    env = {name: value for name, value in inherited.items() if not _SCRUBBED.fullmatch(name)}
+    """Return the host's variables that a job keeps, in place of those of its image."""
+    env = {name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)}
     path = os.pathsep.join([str(python_folder), env.get("PATH", os.defpath)])
     return env | {"PATH": path} | rehearsal_variables(LOOPBACK_INTERFACE)
 
 
 def rehearsal_variables(interface: str) -> dict[str, str]:
+    """Return the variables that keep a job's log unbuffered and its traffic on this machine."""
     return {
         "PYTHONUNBUFFERED": "1",
         # Otherwise these pick the interface that the host's name resolves to.
@@ -40,12 +41,13 @@ def rehearsal_variables(interface: str) -> dict[str, str]:
 
 
 def share_variables(share: Share, processes: int) -> dict[str, str]:
+    """Return the variables that show a node's processes its GPUs and their number of threads."""
     threads = max(1, len(share.cores) // processes)
     return {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus), "OMP_NUM_THREADS": str(threads)}
 
 
 def rank_variables(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
-    """`ports` has one for each rank."""
+    """Return the variables that tell a rank its place in the job, given a port for each rank."""
     if job.distribution is None:
         return {}
     hosts = ",".join(map(address_of, range(job.nodes)))
@@ -70,7 +72,7 @@ def _pytorch(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
 
 
 def _mpi(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str]:
-    """The rank and the size come from mpirun."""
+    """Return Azure's variables for MPI. The rank and the world size come from mpirun."""
     return {
         **({"AZ_BATCH_MASTER_NODE": f"{LOOPBACK}:{ports[0]}"} if job.nodes > 1 else {}),
         "AZ_BATCHAI_MPI_MASTER_NODE": LOOPBACK,
@@ -83,16 +85,21 @@ def _tensorflow(job: BaseJob, task: Task, ports: Sequence[int]) -> dict[str, str
     cluster: dict[str, list[str]] = {}
     for each in job.layout.tasks:
         cluster.setdefault(each.role, []).append(f"{address_of(each.node)}:{ports[each.rank]}")
-    index = task.rank if task.role == "worker" else task.rank - job.layout.workers
-    place = {"type": task.role, "index": index}
-    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": place, "environment": "cloud"})}
+    index = [each for each in job.layout.tasks if each.role == task.role].index(task)
+    own_task = {"type": task.role, "index": index}
+    config = {"cluster": cluster, "task": own_task, "environment": "cloud"}
+    return {"TF_CONFIG": json.dumps(config)}
 
 
 DISTRIBUTIONS = {"pytorch": _pytorch, "mpi": _mpi, "tensorflow": _tensorflow}
 
 
-def hiding_our_packages(env: Mapping[str, str]) -> dict[str, str]:
-    """amlstack isn't installed on a node, so the job's Python must not find the host's copy."""
+def with_host_packages_hidden(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables under which the job's Python can't import the host's amlstack.
+
+    amlstack isn't installed on a node, so a job that needs it should fail here too. They put
+    `site/sitecustomize.py` on the job's path, which does the hiding.
+    """
     python_path = filter(None, [str(_SITE_FOLDER), env.get("PYTHONPATH")])
     return {
         **env,

@@ -1,4 +1,4 @@
-"""The supervisor's side of each warden, and which rank is to blame for a failure."""
+"""Start and watch a job's rank runners, and find the rank that is to blame for a failure."""
 
 import contextlib
 import functools
@@ -21,12 +21,15 @@ from jobs.spec._layout import Task
 
 @dataclass
 class Rank:
+    """What the supervisor knows of one rank."""
+
     task: Task
     log: Path
-    parent: int | None = None  # the id of the process that runs its command
-    exit: Exit | None = None
+    parent: int | None = None  # the process id of its rank runner
+    exit: Exit | None = None  # None while it runs
 
     def log_tail(self) -> str:
+        """Return the last lines of the rank's log."""
         try:
             with self.log.open("rb") as log:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - TAIL_BYTES))
@@ -36,57 +39,62 @@ class Rank:
 
     @property
     def lost_a_peer(self) -> bool:
+        """Whether its log ends with an error that says only that another rank went away."""
         return lost_a_peer(self.log_tail())
 
 
 class Ranks:
-    """Each under a warden of its own."""
+    """The ranks of one attempt at a job, each under a rank runner of its own."""
 
     def __init__(self) -> None:
         self._ranks: list[Rank] = []
-        self._wardens: list[subprocess.Popen[bytes]] = []
-        self._selector = selectors.DefaultSelector()  # with what to call when each can be read
+        self._runners: list[subprocess.Popen[bytes]] = []
+        self._selector = (
+            selectors.DefaultSelector()
+        )  # Each key's data is the function that reads it.
 
-    def start(self, orders: Mapping[Task, RankCommand]) -> None:
-        for task, order in orders.items():
-            self._ranks.append(rank := Rank(task, Path(order["log"])))
-            self._start_warden(rank, order)
+    def start(self, commands: Mapping[Task, RankCommand]) -> None:
+        """Start each rank with its command."""
+        for task, command in commands.items():
+            rank = Rank(task, Path(command["log"]))
+            self._ranks.append(rank)
+            self._start_runner(rank, command)
 
     def close(self) -> None:
-        """End them all."""
-        for warden in self._wardens:
+        """End every rank and all that it started, and wait until they are gone."""
+        for runner in self._runners:
             with contextlib.suppress(OSError):
-                if warden.stdin:
-                    warden.stdin.close()
-        for warden in self._wardens:
-            warden.wait()
+                if runner.stdin:
+                    runner.stdin.close()
+        for runner in self._runners:
+            runner.wait()
 
-    def _start_warden(self, rank: Rank, order: RankCommand) -> None:
-        warden = start_module(
+    def _start_runner(self, rank: Rank, command: RankCommand) -> None:
+        runner = start_module(
             "jobs.local._ranks.runner", stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
-        self._wardens.append(warden)
-        rank.parent = warden.pid
-        assert warden.stdin and warden.stdout  # noqa: PT018
-        read = functools.partial(self._read_report, rank, warden)
-        self._selector.register(warden.stdout, selectors.EVENT_READ, read)
-        warden.stdin.write(json.dumps(order).encode() + b"\n")
-        warden.stdin.flush()
+        self._runners.append(runner)
+        rank.parent = runner.pid
+        assert runner.stdin and runner.stdout  # noqa: PT018
+        read = functools.partial(self._read_report, rank, runner)
+        self._selector.register(runner.stdout, selectors.EVENT_READ, read)
+        runner.stdin.write(json.dumps(command).encode() + b"\n")
+        runner.stdin.flush()
 
-    def _read_report(self, rank: Rank, warden: subprocess.Popen[bytes]) -> None:
-        assert warden.stdout
-        self._selector.unregister(warden.stdout)
-        report = warden.stdout.readline()
-        # No report means that the warden itself was killed.
-        rank.exit = json.loads(report) if report else Exit(code=warden.wait() or 1, at=time.time())
+    def _read_report(self, rank: Rank, runner: subprocess.Popen[bytes]) -> None:
+        assert runner.stdout
+        self._selector.unregister(runner.stdout)
+        report = runner.stdout.readline()
+        # No report means that the rank runner itself was killed.
+        rank.exit = json.loads(report) if report else Exit(code=runner.wait() or 1, at=time.time())
 
     def wait(self, seconds: float) -> None:
-        """Until there is news of a rank, or the time is up."""
+        """Wait until there is news of a rank, or the time is up."""
         for key, _ in self._selector.select(seconds):
             key.data()
 
     def kill(self, node: int) -> None:
-        """With no warning, as when a node is taken away."""
+        """Kill a node's processes with no warning, as when the node is taken away."""
         for rank in self._ranks:
             if rank.task.node == node and rank.parent and not rank.exit:
                 with contextlib.suppress(psutil.Error):
@@ -96,13 +104,16 @@ class Ranks:
 
     @property
     def all_ended(self) -> bool:
-        """A parameter server serves until it is stopped, so the job doesn't wait for one."""
+        """Whether all workers have ended. A parameter server never ends, so it doesn't count."""
         return all(rank.exit for rank in self._ranks if rank.task.role == "worker")
 
     def first_failure(self) -> Rank | None:
-        """The earliest to fail by itself. A dying rank can outlive those that it takes down."""
+        """Return the earliest rank to fail, preferring one that didn't just lose a peer.
+
+        The time alone would mislead, as a dying rank can outlive those that it takes down.
+        """
         failed = [
             (rank.exit["at"], rank) for rank in self._ranks if rank.exit and rank.exit["code"]
         ]
-        in_order = [rank for _, rank in sorted(failed, key=lambda pair: pair[0])]
-        return min(in_order, key=lambda rank: rank.lost_a_peer, default=None)
+        by_time = [rank for _, rank in sorted(failed, key=lambda pair: pair[0])]
+        return min(by_time, key=lambda rank: rank.lost_a_peer, default=None)

@@ -1,4 +1,4 @@
-"""The ranks of an MPI job: one warden runs mpirun, and each rank calls back for its order."""
+"""Start and watch the ranks of an MPI job, which mpirun must start itself."""
 
 import contextlib
 import dataclasses
@@ -20,73 +20,92 @@ from jobs.local._ranks.runner import RankCommand
 from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec._layout import Task
 
-# How each family names the rank for which it ended a job.
-_CULPRIT = re.compile(
+# This is how Open MPI and MPICH name the rank for which they ended a job.
+_BLAMED_RANK = re.compile(
     r"(?:MPI_ABORT was invoked on rank|exited due to process rank|Abort\(\d+\) on node) (\d+)"
 )
 
 
 class MpiRanks(Ranks):
+    """The ranks of one attempt at an MPI job.
+
+    One rank runner runs mpirun. Each process that mpirun starts connects to a Unix socket of ours,
+    to get its command and later to report its exit.
+    """
+
     def __init__(self, mpirun: Mpirun, nodes: Nodes, env: dict[str, str]) -> None:
         super().__init__()
         self._mpirun, self._job, self._env = mpirun, nodes.job, env
         self._scratch = Path(tempfile.mkdtemp(prefix="mpi", dir=nodes.links))
-        # A failure that is no rank's is put down to the head, where mpirun runs on a cluster.
+        # A failure of mpirun itself counts as rank 0's, as on a cluster it runs on that node.
         self._launcher = Rank(nodes.job.layout.tasks[0], nodes.folder.mpirun_log)
-        self._orders: list[RankCommand] = []
+        self._commands: list[RankCommand] = []
         self._sockets = contextlib.ExitStack()
 
-    def start(self, orders: Mapping[Task, RankCommand]) -> None:
-        self._ranks = [Rank(task, Path(order["log"])) for task, order in orders.items()]
-        self._orders = list(orders.values())
-        address = str(self._scratch / "orders")
+    def start(self, commands: Mapping[Task, RankCommand]) -> None:
+        """Listen for the ranks, and start mpirun."""
+        self._ranks = [Rank(task, Path(each["log"])) for task, each in commands.items()]
+        self._commands = list(commands.values())
+        address = str(self._scratch / "ranks")
         server = self._sockets.enter_context(socket.socket(socket.AF_UNIX))
         server.bind(address)
-        server.listen(len(orders))
-        self._selector.register(server, selectors.EVENT_READ, lambda: self._give_order(server))
+        server.listen(len(commands))
+        self._selector.register(server, selectors.EVENT_READ, lambda: self._send_command(server))
 
         each_rank = [sys.executable, "-m", "jobs.local._ranks.mpi_runner", address]
-        self._launcher.log.write_bytes(b"")  # or an evicted attempt's words could blame a rank
+        self._launcher.log.write_bytes(b"")  # An evicted attempt's log mustn't blame a rank.
         launch = RankCommand(
-            command=shlex.join(["exec", *self._mpirun.arguments(len(orders)), *each_rank]),
+            command=shlex.join(["exec", *self._mpirun.arguments(len(commands)), *each_rank]),
             cwd=str(PACKAGES_FOLDER),
             env=self._env | self._mpirun.settings(self._job, self._scratch),
             log=str(self._launcher.log),
             cores=[],
         )
-        self._start_warden(self._launcher, launch)
+        self._start_runner(self._launcher, launch)
 
     def close(self) -> None:
+        """End mpirun and all below it, and close the sockets."""
         super().close()
         self._sockets.close()
 
-    def _give_order(self, server: socket.socket) -> None:
-        line = self._sockets.enter_context(server.accept()[0])
+    def _send_command(self, server: socket.socket) -> None:
+        """Accept a rank's connection, read its number and process id, and send it its command."""
+        connection = self._sockets.enter_context(server.accept()[0])
         # A caller that hangs up was killed, and mpirun reports that.
         with contextlib.suppress(ConnectionError):
-            if greeting := line.recv(4096):
-                number, self._ranks[number].parent = json.loads(greeting)
-                line.sendall(json.dumps(self._orders[number]).encode() + b"\n")
-                read = functools.partial(self._read_exit, self._ranks[number], line)
-                self._selector.register(line, selectors.EVENT_READ, read)
+            greeting = connection.recv(4096)
+            if greeting:
+                number, pid = json.loads(greeting)
+                self._ranks[number].parent = pid
+                connection.sendall(json.dumps(self._commands[number]).encode() + b"\n")
+                read = functools.partial(self._read_exit, self._ranks[number], connection)
+                self._selector.register(connection, selectors.EVENT_READ, read)
 
-    def _read_exit(self, rank: Rank, line: socket.socket) -> None:
-        self._selector.unregister(line)
+    def _read_exit(self, rank: Rank, connection: socket.socket) -> None:
+        self._selector.unregister(connection)
         with contextlib.suppress(ConnectionError):
-            if report := line.recv(4096):
+            report = connection.recv(4096)
+            if report:
                 rank.exit = json.loads(report)
 
     @property
     def all_ended(self) -> bool:
-        """When all ranks succeed, mpirun has the last word: one may have skipped MPI_Finalize."""
-        return bool(self._launcher.exit or (super().all_ended and super().first_failure()))
+        """Whether mpirun has ended, or all ranks have and one of them failed.
+
+        When all ranks succeed we wait for mpirun's verdict, as one may have skipped MPI_Finalize.
+        """
+        if self._launcher.exit:
+            return True
+        return super().all_ended and super().first_failure() is not None
 
     def first_failure(self) -> Rank | None:
+        """Return the rank that failed first, or the one that mpirun blames, or else mpirun."""
         failed = super().first_failure()
         if failed or not self._launcher.exit or not self._launcher.exit["code"]:
             return failed
         # After MPI_Abort, mpirun kills all ranks alike, and only the logs say whose call it was.
-        for witness in (self._launcher, *self._ranks):
-            if named := _CULPRIT.search(witness.log_tail()):
+        for rank in (self._launcher, *self._ranks):
+            named = _BLAMED_RANK.search(rank.log_tail())
+            if named:
                 return dataclasses.replace(self._ranks[int(named[1])], exit=self._launcher.exit)
         return self._launcher

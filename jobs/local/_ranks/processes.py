@@ -12,34 +12,40 @@ import psutil
 from jobs.shipped import PACKAGES_FOLDER
 
 TOKEN_VARIABLE = "AMLSTACK_LOCAL_JOB"
-GRACE_SECONDS = 3.0
+GRACE_SECONDS = 3.0  # how long a process gets to end by itself
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-    """In a session of its own, so that the terminal's signals reach only the command line."""
-    # Started beside our packages, where a user's own `jobs` folder can't shadow them.
+    """Start `python -m MODULE` in a session of its own, out of reach of a terminal's signals."""
+    # It starts beside our packages, where a user's own `jobs` folder can't shadow them.
     command = [sys.executable, "-m", module, *arguments]
     return subprocess.Popen(command, cwd=PACKAGES_FOLDER, start_new_session=True, **options)
 
 
 def end_all(find: Callable[[], list[psutil.Process]]) -> None:
-    """TERM, and after the grace period KILL, until `find` has no living process left."""
+    """Send TERM, and after the grace period KILL, until `find` returns no living process."""
     kill_after = time.monotonic() + GRACE_SECONDS
-    asked: set[psutil.Process] = set()
-    # Bounded, since a process that is stuck in the kernel ignores even KILL.
-    while (living := list(filter(_is_alive, find()))) and time.monotonic() < kill_after + 10:
+    terminated: set[psutil.Process] = set()
+    # The loop has a limit, since a process that is stuck in the kernel ignores even KILL.
+    while time.monotonic() < kill_after + 10:
+        living = [process for process in find() if _is_alive(process)]
+        if not living:
+            return
         for process in living:
             with contextlib.suppress(psutil.Error):
                 if time.monotonic() >= kill_after:
                     process.kill()
-                elif process not in asked:
+                elif process not in terminated:
                     process.terminate()
-        asked.update(living)
+        terminated.update(living)
         time.sleep(0.02)
 
 
-def carrying(token: str) -> list[psutil.Process]:
-    """The processes of one job, for when their wardens were killed too."""
+def processes_with_token(token: str) -> list[psutil.Process]:
+    """Return the processes that have a job's token in their environment.
+
+    This finds them even after their rank runners were killed.
+    """
     return [
         process
         for process in psutil.process_iter(["environ"])

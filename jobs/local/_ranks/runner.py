@@ -1,7 +1,8 @@
-"""Runs one rank, and leaves none of its descendants behind, as a container would.
+"""The rank runner: it runs one rank's command and, like a container, leaves no descendant behind.
 
-Standard input brings one line of JSON, and its end means stop: the supervisor closed it, or died.
-Standard output gets one line of JSON when the rank's command ends.
+It reads a `RankCommand` from standard input as one line of JSON, and writes an `Exit` to standard
+output when the command ends. When standard input closes, because the supervisor closed it or died,
+it ends the command. Every rank waits for it to start, so it imports as little as it can.
 """
 
 import contextlib
@@ -26,48 +27,56 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class RankCommand(TypedDict):
+    """What a rank runner is to run: a shell command, and where and how to run it."""
+
     command: str
     cwd: str
     env: dict[str, str]
     log: str
-    cores: list[int]  # empty for any
+    cores: list[int]  # empty if it may use any
 
 
 class Exit(TypedDict):
-    code: int
-    at: float
+    """How and when a rank's command ended."""
+
+    code: int  # negative for a signal
+    at: float  # seconds since the epoch
 
 
-def start(order: RankCommand, descriptors: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def start(command: RankCommand, descriptors: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+    """Start the command with its output going to its log. It inherits `descriptors`."""
     if sys.platform == "linux":
         # Orphans are then handed to us rather than to init, so even a daemon stays a descendant.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        if order["cores"]:
-            os.sched_setaffinity(0, order["cores"])
-    with Path(order["log"]).open("ab") as log:
+        if command["cores"]:
+            os.sched_setaffinity(0, command["cores"])
+    with Path(command["log"]).open("ab") as log:
         return subprocess.Popen(
-            [shutil.which("bash") or "/bin/sh", "-c", order["command"]],
-            cwd=order["cwd"],
-            env=order["env"],
+            [shutil.which("bash") or "/bin/sh", "-c", command["command"]],
+            cwd=command["cwd"],
+            env=command["env"],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # or `kill 0` in the command would reach us
+            start_new_session=True,  # Otherwise `kill 0` in the command would reach us.
             pass_fds=descriptors,
         )
 
 
 def report_exit(rank: subprocess.Popen[bytes], descriptor: int) -> None:
+    """Wait for the command to end, and write its `Exit` to a descriptor as one line of JSON."""
     # Waiting for any child also reaps the orphans that we inherit.
-    while (ended := os.wait())[0] != rank.pid:
-        pass
-    rank.returncode = os.waitstatus_to_exitcode(ended[1])
-    with contextlib.suppress(OSError):  # the supervisor may be gone
+    pid, status = os.wait()
+    while pid != rank.pid:
+        pid, status = os.wait()
+    rank.returncode = os.waitstatus_to_exitcode(status)
+    with contextlib.suppress(OSError):  # The supervisor may be gone.
         report = Exit(code=rank.returncode, at=time.time())
         os.write(descriptor, json.dumps(report).encode() + b"\n")
 
 
 def end_descendants() -> None:
+    """End every process below this one."""
     end_all(lambda: psutil.Process().children(recursive=True))
 
 
@@ -83,7 +92,9 @@ def _await_end_of_input(done: threading.Event) -> None:
 
 
 def main() -> None:
-    if not (line := sys.stdin.buffer.readline()):
+    """Run one command until it ends or we are told to stop, and then end all that it started."""
+    line = sys.stdin.buffer.readline()
+    if not line:
         return
     done = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -95,7 +106,7 @@ def main() -> None:
     done.wait()
     end_descendants()
     reporter.join(timeout=1)
-    with contextlib.suppress(ChildProcessError):
+    with contextlib.suppress(ChildProcessError):  # Reap the orphans that have just been ended.
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
 

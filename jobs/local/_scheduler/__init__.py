@@ -1,1 +1,5 @@
-"""Runs a pipeline or a sweep, by starting each step or trial as a local job of its own."""
+"""The scheduler: the process that runs a pipeline or a sweep.
+
+It starts each step or trial as a local job of its own (`children`). `pipeline` orders the steps and
+asks `reuse` which need not run. `sweep` draws trials with `sampling`, and stops them by `policies`.
+"""

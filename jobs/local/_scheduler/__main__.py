@@ -1,22 +1,23 @@
-"""`python -m jobs.local._scheduler FOLDER [--attached]`"""
+"""The scheduler's entry point: `python -m jobs.local._scheduler FOLDER [--attached]`."""
 
 from jobs.backend import Status
-from jobs.local._lifecycle import Cancellation, Outcome, run_to_its_end
+from jobs.local._lifecycle import Cancellation, Outcome, run_and_finish
 from jobs.local._scheduler.children import Children
 from jobs.local._scheduler.pipeline import PipelineRun
 from jobs.local.store import JobFolder, now
 from jobs.plan.plan import PipelinePlan
 
 
-def conduct(folder: JobFolder, cancellation: Cancellation) -> Outcome:
+def schedule(folder: JobFolder, cancellation: Cancellation) -> Outcome:
+    """Run the pipeline or the sweep that is recorded in a folder, and return how it ended."""
     plan = folder.plan()
     folder.update(status=Status.RUNNING, started=now(), attempts=1)
     with Children(folder) as children:
         if isinstance(plan, PipelinePlan):
             return PipelineRun(plan, folder, children).run(cancellation)
-        from jobs.local._scheduler.sweep import SweepRun  # it loads Optuna and MLflow
+        from jobs.local._scheduler.sweep import SweepRun  # This loads Optuna and MLflow.
 
         return SweepRun(plan, folder, children).run(cancellation)
 
 
-run_to_its_end(conduct)
+run_and_finish(schedule)

@@ -1,4 +1,4 @@
-"""A conductor's jobs, each on its own share of this machine."""
+"""Start and watch a scheduler's steps or trials, each on its own cores and GPUs."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from amlstack_runtime.hardware import usable_cores, visible_gpus
 from jobs.backend import Run, child_name
+from jobs.local._eviction import pattern_for
 from jobs.local._lifecycle import finish_if_abandoned, start_job
 from jobs.local._nodes.machine import Share, divide
 from jobs.local.store import JobFolder, Setup
@@ -15,13 +16,20 @@ from jobs.plan.plan import Plan
 
 
 class _Running(NamedTuple):
+    """A child that hasn't ended, with its supervisor and the slots that it holds."""
+
     folder: JobFolder
     process: subprocess.Popen[bytes]
     slots: list[Share]
 
 
 class Children:
-    """A slot is a core, or where there are GPUs, one of them with its share of the cores."""
+    """The steps of a pipeline or the trials of a sweep. Leaving the block stops them all.
+
+    The machine is divided into slots. A slot is one core, or where there are GPUs, one GPU with an
+    equal part of the cores. A child holds its slots while it runs. `runs` has each child's latest
+    state by its key, which is a step's name or `trial_N`.
+    """
 
     def __init__(self, parent: JobFolder) -> None:
         self.runs: dict[str, Run] = {}
@@ -40,6 +48,7 @@ class Children:
 
     @property
     def running(self) -> list[str]:
+        """The keys of the children that were running at the last poll, or have started since."""
         return list(self._running)
 
     @property
@@ -47,18 +56,24 @@ class Children:
         return len(self._free)
 
     def slots_needed(self, plan: Plan) -> int:
-        """One for each process, and all that there are for a job that has more."""
+        """Return a slot count of one for each process, or all slots for a job that has more."""
         return min(self.slots, plan.job.layout.processes * plan.job.concurrent_runs)
 
     def note(self, key: str, **changes: Any) -> None:
-        self.runs[key] = self.runs[key].model_copy(update=changes)
+        """Change fields of a child's run. A field that `Run` lacks is a TypeError."""
+        self.runs[key] = self.runs[key].replace(**changes)
 
     def start(
         self, key: str, plan: Plan, setup: Setup, slots: int, resumes: str | None = None
     ) -> None:
+        """Start a child as a local job, on this many of the free slots."""
         taken, self._free = self._free[:slots], self._free[slots:]
         name = child_name(self._parent.name, key)
-        is_taken = (self._parent.home / "jobs" / name).exists()  # by a job that the user named so
+        is_taken = (self._parent.home / "jobs" / name).exists()  # The user may have named a job so.
+        share = Share(
+            cores=[core for slot in taken for core in slot.cores],
+            gpus=[gpu for slot in taken for gpu in slot.gpus],
+        )
         folder, process = start_job(
             self._parent.home,
             plan.with_job(
@@ -66,9 +81,9 @@ class Children:
             ),
             attached=True,
             parent=self._parent.name,
-            share=Share([c for s in taken for c in s.cores], [g for s in taken for g in s.gpus]),
+            share=share,
             preempt_after=self._record.preempt_after,
-            preempt_on=self._record.preempt_on,
+            preempt_on=pattern_for(plan.job, self._record.preempt_on),
             resumes=resumes,
             **setup.to_record(plan),
         )
@@ -76,9 +91,11 @@ class Children:
         self._refresh(key)
 
     def stop(self, key: str, reason: str) -> None:
+        """Ask a child to stop, without waiting for it."""
         self._running[key].folder.request_cancel(reason)
 
     def stop_all(self, reason: str) -> None:
+        """Stop every running child, and wait until they have ended."""
         for key in self._running:
             self.stop(key, reason)
         for child in self._running.values():
@@ -86,7 +103,7 @@ class Children:
         self.poll()
 
     def poll(self) -> list[str]:
-        """Those that have ended since it was last called. It also brings the record up to date."""
+        """Bring the parent's record up to date, and return the keys of the newly ended children."""
         ended = [key for key, child in self._running.items() if child.process.poll() is not None]
         for key in self._running:
             self._refresh(key)
@@ -101,7 +118,7 @@ class Children:
         return ended
 
     def publish_output(self, key: str, source: Path) -> None:
-        """As one of the parent's own, in hard links that outlive the child's folder."""
+        """Make a child's folder an output of the parent, in hard links that outlive the child."""
         if source.is_dir():
             target = self._parent.named_output(key)
             shutil.copytree(source, target, symlinks=True, copy_function=_link_or_copy)
@@ -114,5 +131,5 @@ class Children:
 def _link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
-    except OSError:  # not every file system has hard links
+    except OSError:  # Not every file system has hard links.
         shutil.copy2(source, target)

@@ -1,4 +1,4 @@
-"""Which earlier run a step can stand on, or why there is none.
+"""Find the earlier run that a step can reuse, or say why there is none.
 
 The entries in `$AMLSTACK_HOME/reuse` only point at jobs, so losing them costs reruns and no data.
 """
@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 
 
 class Entry(BaseModel):
+    """A stored pointer to the job that ran a step with a certain signature."""
+
     format_version: int = FORMAT_VERSION
     job: str
     signature: Signature
@@ -29,34 +31,46 @@ class Entry(BaseModel):
 
 
 class Reuse:
+    """The index of earlier steps.
+
+    It has an entry for each signature that completed, and one for the last run of each step of an
+    experiment, from which we can tell the user what changed.
+    """
+
     def __init__(self, home: Path, experiment: str | None) -> None:
         self._home, self._experiment = home, experiment
         self._folder = settings.home_folder(home, "reuse")
 
     def find(self, step: str, signature: Signature, plan: Plan) -> Run | str:
-        """The run to reuse, or else the reason."""
-        if match := self._read(version_of(signature)):
+        """Return the run to reuse, or else the reason why there is none."""
+        match = self._read(version_of(signature))
+        if match:
             run = self._run_of(match)
             if run and match.outputs == _state_of_outputs(self._home / "jobs" / match.job):
-                self._write(self._last(step), match)
+                self._write(self._last_run_key(step), match)
                 return run
             return f"the outputs of {match.job} were changed or removed"
-        if not (last := self._read(self._last(step))):
+        last = self._read(self._last_run_key(step))
+        if not last:
             return "no earlier run"
-        if changed := changes(last.signature, signature, plan):
+        changed = changes(last.signature, signature, plan)
+        if changed:
             return changed
-        if (run := self._run_of(last)) and run.status is Status.COMPLETED:
+        run = self._run_of(last)
+        if run and run.status is Status.COMPLETED:
             return f"its last run, {last.job}, can't be reused"
         return f"its last run, {last.job}, didn't complete"
 
     def started(self, step: str, signature: Signature, job: str) -> None:
-        self._write(self._last(step), Entry(job=job, signature=signature))
+        """Record a job as the last run of its step."""
+        self._write(self._last_run_key(step), Entry(job=job, signature=signature))
 
     def completed(self, signature: Signature, job: str) -> None:
+        """Record a completed job, so that a step with the same signature can reuse it."""
         outputs = _state_of_outputs(self._home / "jobs" / job)
         self._write(version_of(signature), Entry(job=job, signature=signature, outputs=outputs))
 
-    def _last(self, step: str) -> str:
+    def _last_run_key(self, step: str) -> str:
         return f"last-{version_of([self._experiment, step])}"
 
     def _run_of(self, entry: Entry) -> Run | None:
@@ -79,14 +93,15 @@ class Reuse:
 
 
 def _state_of_outputs(job: Path) -> str:
-    """Names, sizes and times, as reading gigabytes again would cost much of what reuse saves."""
+    """Return a digest of the names, sizes and times of a job's output files.
+
+    Reading gigabytes again would cost much of what reuse saves.
+    """
     state = {}
     for name in ("named-outputs", "outputs"):
+        stats = {path: os.lstat(file) for path, file in all_files(job / name).items()}
         state[name] = (
             sorted(entry.name for entry in (job / name).glob("*")),
-            {
-                path: ((found := os.lstat(file)).st_size, found.st_mtime_ns)
-                for path, file in all_files(job / name).items()
-            },
+            {path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()},
         )
     return version_of(state)

@@ -10,29 +10,33 @@ from optuna.trial import TrialState
 
 from jobs.spec.sweep import Expression, SweepJob
 
-_TAIL = 1e-9  # of a normal distribution, which is drawn through its inverse
+_TAIL = 1e-9  # A normal distribution is drawn through its inverse, leaving out this much each side.
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
 class Sampler:
+    """Draws the parameters of a sweep's trials, by its sampling algorithm."""
+
     def __init__(self, sweep: SweepJob) -> None:
         self._sweep = sweep
         self._study = optuna.create_study(direction=sweep.objective.goal, sampler=_sampler(sweep))
 
     def draw(self) -> tuple[int, dict[str, str]]:
-        """The trial's number, and its parameters as they are pasted into the command."""
+        """Return the next trial's number, and its parameters as the text for its command."""
         trial, base = self._study.ask(), self._sweep.sampling_algorithm.base
         space = self._sweep.search_space
         return trial.number, {name: _draw(trial, name, space[name], base) for name in space}
 
     def tell(self, number: int, value: float | None) -> None:
-        if self._sweep.sampling_algorithm.type == "bayesian":  # the others learn nothing
+        """Give the sampler an ended trial's result, which is None if it has none."""
+        if self._sweep.sampling_algorithm.type == "bayesian":  # The other samplers learn nothing.
             self._study.tell(
                 number, value, TrialState.FAIL if value is None else TrialState.COMPLETE
             )
-        elif self._sweep.sampling_algorithm.rule == "sobol":  # it takes its space from an ended one
+        elif self._sweep.sampling_algorithm.rule == "sobol":
+            # This sampler takes its search space from a trial that has ended.
             self._study.tell(number, 0)
 
 
@@ -42,7 +46,7 @@ def _sampler(sweep: SweepJob) -> samplers.BaseSampler:
         grid = {name: range(len(each.values)) for name, each in sweep.search_space.items()}
         return samplers.GridSampler(grid, seed=0)
     if sampling.type == "bayesian":
-        # The lie keeps trials that run at once from drawing the same point.
+        # `constant_liar` keeps trials that run at once from drawing the same point.
         return samplers.TPESampler(
             constant_liar=True, n_startup_trials=min(10, max(2, sweep.trials // 3))
         )
@@ -53,8 +57,9 @@ def _sampler(sweep: SweepJob) -> samplers.BaseSampler:
 
 
 def _draw(trial: optuna.Trial, name: str, expression: Expression, base: float) -> str:
+    """Draw one parameter, and return it as text."""
     kind = expression.type
-    if kind == "choice":  # by position, as a value may be listed twice
+    if kind == "choice":  # It is drawn by position, as a value may be listed twice.
         return str(
             expression.values[trial.suggest_categorical(name, range(len(expression.values)))]
         )
@@ -63,11 +68,11 @@ def _draw(trial: optuna.Trial, name: str, expression: Expression, base: float) -
     if kind.endswith("uniform"):
         value = trial.suggest_float(name, expression.min_value, expression.max_value)
     else:
-        share = trial.suggest_float(name, _TAIL, 1 - _TAIL)
-        value = NormalDist(expression.mu, expression.sigma).inv_cdf(share)
+        quantile = trial.suggest_float(name, _TAIL, 1 - _TAIL)
+        value = NormalDist(expression.mu, expression.sigma).inv_cdf(quantile)
     if "log" in kind:
         value = base**value
     if not kind.startswith("q"):
         return repr(value)
-    # In decimals, so that three steps of 0.1 are 0.3, and two of 16 are 32.
+    # Decimal arithmetic is used, so that three steps of 0.1 are 0.3, and two of 16 are 32.
     return f"{(round(value / expression.q) * Decimal(repr(expression.q))).normalize():f}"

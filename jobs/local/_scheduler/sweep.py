@@ -16,22 +16,28 @@ from jobs.spec.sweep import SweepJob
 
 
 class SweepRun:
+    """One run of a sweep."""
+
     def __init__(self, plan: Plan, folder: JobFolder, children: Children) -> None:
         assert isinstance(plan.job, SweepJob)
         self._sweep, self._versions = plan.job, plan.versions
         self._folder, self._children = folder, children
-        self._setup = folder.read().setups[""]
+        self._setup = folder.read().trial_setup
         self._metric = plan.job.objective.primary_metric
         self._sampler, self._tracker = Sampler(plan.job), Tracker(folder.home)
-        self._numbers: dict[str, int] = {}
-        self._histories: dict[str, list[float]] = {}
+        self._numbers: dict[str, int] = {}  # the sampler's number for each trial
+        self._histories: dict[str, list[float]] = {}  # each trial's values of the primary metric
         self._stopped: set[str] = set()
 
     def run(self, cancellation: Cancellation) -> Outcome:
+        """Run the trials, publish the best one's outputs, and return how the sweep ended."""
         sweep, children = self._sweep, self._children
         timeout = sweep.limits.timeout
         deadline = time.monotonic() + (timeout or math.inf)
-        while not (canceled := cancellation.reason()):
+        while True:
+            canceled = cancellation.reason()
+            if canceled:
+                break
             if time.monotonic() > deadline:
                 canceled = f"It ran past its limits.timeout of {timeout} s."
                 break
@@ -47,11 +53,12 @@ class SweepRun:
         found_best = self._publish_best()
         if canceled:
             return Outcome(Status.CANCELED, canceled)
-        return (
-            Outcome(Status.COMPLETED) if found_best else Outcome(Status.FAILED, self._why_no_best())
-        )
+        if not found_best:
+            return Outcome(Status.FAILED, self._why_no_best())
+        return Outcome(Status.COMPLETED)
 
     def _start_what_fits(self) -> None:
+        """Draw and start trials until the sweep's limits or the machine's slots are reached."""
         sweep, children = self._sweep, self._children
         needed = children.slots_needed(Plan(sweep.trial({}), self._versions))
         at_once = min(sweep.concurrent_trials, children.slots // needed)
@@ -65,19 +72,23 @@ class SweepRun:
             self._numbers[key] = number
 
     def _apply_policy(self, ended: list[str]) -> None:
-        if not (policy := self._sweep.early_termination):
+        """Judge each running trial at every interval that it has logged since the last call."""
+        policy = self._sweep.early_termination
+        if not policy:
             return
         running = self._children.running
-        seen = {key: len(self._histories.get(key, ())) for key in running}
+        judged = {key: len(self._histories.get(key, ())) for key in running}
         for key in (*running, *ended):
-            if run_id := self._children.runs[key].mlflow_run_id:
-                self._histories[key] = [
-                    r.value for r in self._tracker.history(run_id, self._metric)
-                ]
-        for key in (key for key in running if key in self._histories and key not in self._stopped):
+            run_id = self._children.runs[key].mlflow_run_id
+            if run_id:
+                points = self._tracker.history(run_id, self._metric)
+                self._histories[key] = [point.value for point in points]
+        for key in running:
+            if key not in self._histories or key in self._stopped:
+                continue
             own = self._histories[key]
             others = [history for other, history in self._histories.items() if other != key]
-            for interval in range(seen[key] + 1, len(own) + 1):
+            for interval in range(judged[key] + 1, len(own) + 1):
                 if policies.is_checked_at(policy, interval) and policies.should_stop(
                     policy, self._sweep.objective.goal, own[:interval], others
                 ):
@@ -88,11 +99,16 @@ class SweepRun:
                     break
 
     def _value(self, key: str) -> float | None:
+        """Return a trial's last value of the primary metric, or None if it failed or has none."""
         run = self._children.runs[key]
         return run.metrics.get(self._metric) if run.status is not Status.FAILED else None
 
     def _publish_best(self) -> bool:
-        """By its last report, and among the completed, as only their outputs are whole."""
+        """Make the best trial's outputs and metrics the sweep's, and return whether there is one.
+
+        Trials are ranked by their last value. Only completed ones count, as only their outputs are
+        whole.
+        """
         runs = self._children.runs
         completed = (key for key, run in runs.items() if run.status is Status.COMPLETED)
         values = {key: value for key in completed if (value := self._value(key)) is not None}

@@ -1,8 +1,14 @@
-"""Each job's MLflow run, in one SQLite database for the home. Importing this takes seconds."""
+"""Keep each local job's MLflow run, in one SQLite database for the home.
 
+Importing this module loads MLflow, which takes seconds.
+"""
+
+import contextlib
 import logging
 import os
 import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -14,25 +20,59 @@ from jobs.findings import refusal
 from jobs.local._tracking.database import database_in, database_uri
 from jobs.spec.job import BaseJob
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # read on import
-
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import DatabaseError
-
-logging.getLogger("mlflow").setLevel(logging.WARNING)
-
 _RUN_STATUS = {Status.COMPLETED: "FINISHED", Status.FAILED: "FAILED", Status.CANCELED: "KILLED"}
+_MLFLOW_VARIABLES = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # A pooled connection would go on reading the database of a home that has been deleted.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
+}
+_SETTINGS_LOCK = threading.RLock()
+
+
+@contextlib.contextmanager
+def _our_variables() -> Iterator[None]:
+    """Set MLflow's variables only for the block, as the process may be a user's notebook."""
+    with _SETTINGS_LOCK:
+        before = {name: os.environ[name] for name in _MLFLOW_VARIABLES if name in os.environ}
+        os.environ.update(_MLFLOW_VARIABLES)
+        try:
+            yield
+        finally:
+            for name in _MLFLOW_VARIABLES:
+                os.environ.pop(name, None)
+            os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _our_settings() -> Iterator[None]:
+    """Set MLflow's variables and silence its progress messages, only for the block."""
+    logger = logging.getLogger("mlflow")
+    with _our_variables():
+        level = logger.level
+        logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+
+
+with _our_variables():  # MLflow starts its telemetry on import.
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import DatabaseError
 
 
 class Tracker:
+    """A client of the home's MLflow database, which it creates if there is none."""
+
+    @_our_settings()
     def __init__(self, home: Path) -> None:
         self._folder = settings.home_folder(home, "mlflow")
         self._lock = FileLock(self._folder / ".lock")
         database = database_in(home)
         with self._lock:
             if not database.exists():
-                # Made aside, so that a kill in these seconds leaves no half-made schema.
+                # It is made under another name, so that a kill leaves no half-made schema.
                 with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
                     MlflowClient(database_uri(Path(scratch, "new.db"))).search_experiments()
                     Path(scratch, "new.db").rename(database)
@@ -45,8 +85,9 @@ class Tracker:
                 str(database), f"MLflow can't open this: {cause}. Move it aside to start a new one."
             ) from error
 
+    @_our_settings()
     def start_run(self, name: str, job: BaseJob, tags: dict[str, str]) -> dict[str, str]:
-        """Returns the variables that hand the run to the job."""
+        """Create a job's run, and return the variables with which the job logs to it."""
         experiment_name = job.experiment_name or DEFAULT_EXPERIMENT
         experiment_id = self._experiment_id(experiment_name)
         all_tags = {key: value or "" for key, value in job.tags.items()} | tags
@@ -60,21 +101,30 @@ class Tracker:
             "MLFLOW_EXPERIMENT_NAME": experiment_name,
         }
 
+    @_our_settings()
     def end_run(self, run_id: str, status: Status) -> None:
+        """Mark a run as ended, with MLflow's word for the job's final status."""
         self._client.set_terminated(run_id, _RUN_STATUS[status])
 
+    @_our_settings()
     def metrics(self, run_id: str) -> dict[str, float | None]:
+        """Return the last value of each metric, or None for one that isn't finite."""
         return finite_metrics(self._client.get_run(run_id).data.metrics)
 
+    @_our_settings()
     def history(self, run_id: str, metric: str) -> list[MetricPoint]:
+        """Return every logged value of a metric, ordered by step and then by time."""
         logged = self._client.get_metric_history(run_id, metric)
-        reports = (MetricPoint(each.step, each.timestamp, each.value) for each in logged)
-        return sorted(reports, key=lambda each: (each.step, each.timestamp))
+        points = (MetricPoint(each.step, each.timestamp, each.value) for each in logged)
+        return sorted(points, key=lambda point: (point.step, point.timestamp))
 
+    @_our_settings()
     def artifacts(self, run_id: str) -> Path:
+        """Return the folder in which MLflow keeps a run's artifacts."""
         return Path(unquote(urlparse(str(self._client.get_run(run_id).info.artifact_uri)).path))
 
     def _experiment_id(self, name: str) -> str:
+        """Return an experiment's id, after creating or restoring the experiment if need be."""
         with self._lock:
             experiment = self._client.get_experiment_by_name(name)
             if experiment is None:

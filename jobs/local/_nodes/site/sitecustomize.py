@@ -15,6 +15,8 @@ _OURS = ("amlstack_runtime", "infra", "jobs", "training")
 
 
 class _HideHostPackages:
+    """An import finder that looks for our packages everywhere but in the host's amlstack."""
+
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None, target: object = None
@@ -32,7 +34,8 @@ class _HideHostPackages:
         return spec
 
 
-def _load_the_one_that_this_shadows() -> None:
+def _load_shadowed_sitecustomize() -> None:
+    """Run the `sitecustomize` that Python would have loaded if this one weren't on its path."""
     here = os.path.realpath(os.path.dirname(__file__))  # noqa: PTH120
     elsewhere = [entry for entry in sys.path if os.path.realpath(entry) != here]
     spec = PathFinder.find_spec("sitecustomize", elsewhere)
@@ -41,4 +44,4 @@ def _load_the_one_that_this_shadows() -> None:
 
 
 sys.meta_path.insert(0, _HideHostPackages)
-_load_the_one_that_this_shadows()
+_load_shadowed_sitecustomize()
