@@ -84,11 +84,14 @@ def git():
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    """An empty current folder, with a name that needs care."""
+    """An empty current folder, with a name that needs care. Its processes end with the test."""
     folder = tmp_path / "my prøject"
     folder.mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.delenv("AMLSTACK_HOME", raising=False)
+    # This marks every process that the test starts. The servers of fixtures with a wider scope
+    # have been started already, and so don't have it.
+    monkeypatch.setenv("PYTEST_PROJECT", str(folder))
     project = Project(folder)
     yield project
     project.end_processes()

@@ -86,26 +86,48 @@ class Project:
         return self.json("submit", "job.yml", *args, **options)
 
     def processes(self):
-        """All that live and run in this project's home, or were started for it."""
+        """Return the living processes that run in this project's home, or were started for it.
+
+        Each has its `name` and `cmdline` in `info`, which can be read even after it has exited.
+        """
         found = []
-        for process in psutil.process_iter(["cmdline", "cwd", "environ", "status"]):
+        for process in psutil.process_iter(["cmdline", "cwd", "environ", "name", "status"]):
             info = process.info
-            in_home = str(info["cwd"]).startswith(str(self.home))
-            for_it = str(self.folder) in (info["environ"] or {}).get("PYTEST_PROJECT", "")
-            if (in_home or for_it) and info["status"] != psutil.STATUS_ZOMBIE:
+            if process.pid == os.getpid() or info["status"] == psutil.STATUS_ZOMBIE:
+                continue
+            in_home = Path(info["cwd"] or "").is_relative_to(self.home)
+            if in_home or (info["environ"] or {}).get("PYTEST_PROJECT") == str(self.folder):
                 found.append(process)
         return found
 
-    def left_running(self):
-        """Once a job has ended. Whoever wrote its last record may still be on its way out."""
+    def left_running(self, seconds=60):
+        """Return the command line of each process that has outlived this project's ended jobs.
+
+        A supervisor or a scheduler exits just after it writes its job's last record, so we wait for
+        those to go. The limit only ends a hang. Every other process must be gone already.
+        """
         writers = {"jobs.local._scheduler", "jobs.local.supervisor"}
-        commands = (process.info["cmdline"] for process in self.processes())
-        return [command for command in commands if command and not writers & set(command)]
+
+        def commands(*, of_writers):
+            found = filter(None, (process.info["cmdline"] for process in self.processes()))
+            return [command for command in found if bool(writers & set(command)) == of_writers]
+
+        others = commands(of_writers=False)
+        with contextlib.suppress(AssertionError):  # Those that stay are reported below.
+            eventually(lambda: not commands(of_writers=True), seconds)
+        return others + commands(of_writers=True)
 
     def end_processes(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        """Kill this project's processes, and any that they start meanwhile."""
+
+        def kill_all():
+            found = self.processes()
+            for process in found:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            return not found
+
+        eventually(kill_all)
 
 
 def read(run, name):

@@ -20,7 +20,7 @@ ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo u
 
 @pytest.fixture
 def rehearse(local):
-    """Builds a conda file's environment, and then submits a job with no network."""
+    """Return a function that builds a conda environment, and runs a job in it with no network."""
     if not shutil.which("unshare") or subprocess.call([*ISOLATED, "true"]):
         pytest.skip("unshare and ip can't make a network namespace here")
 
@@ -29,7 +29,7 @@ def rehearse(local):
         submit = [sys.executable, "-m", "jobs.submit", *arguments, "--env", "conda", "--json"]
         result = subprocess.run(
             [*ISOLATED, *map(str, submit)],
-            env=os.environ | {"PYTEST_PROJECT": str(local.folder), "NO_GCE_CHECK": "true"},
+            env=os.environ | {"NO_GCE_CHECK": "true"},
             capture_output=True,
             text=True,
         )
@@ -41,7 +41,10 @@ def rehearse(local):
 
 @pytest.fixture
 def assert_trained_together():
-    """No example seeds its weights, so independent copies would end with different ones."""
+    """Return a check that two workers trained one model, each on its half of the images.
+
+    No example seeds its weights, so independent copies would end with different ones.
+    """
 
     def check(run, images):
         files = sorted(Path(run["dir"], "outputs").glob("worker*.json"))

@@ -31,7 +31,7 @@ def tiny_model(tmp_path_factory):
 
 
 def finetune(submit, tiny_model, job, engine):
-    """Checks what holds for every engine, and returns the ranks' reports."""
+    """Check what holds for every engine, and return the ranks' reports."""
     inputs = [f"engine={engine}", f"model.path={tiny_model}", "steps=20", "lr=0.01"]
     run = submit(EXAMPLE / job, "--set", *(f"inputs.{i}" for i in inputs))
     ranks = [json.loads(read(run, f"outputs/rank{rank}.json")) for rank in (0, 1)]

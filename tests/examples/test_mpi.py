@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.project import eventually, read
+from tests.project import read
 
 SCRIPT = """
 import os, sys
@@ -21,7 +21,6 @@ inputs: {then: stay}
 environment: {image: unused, conda_file: conda.yml}
 distribution: {type: mpi, process_count_per_instance: 2}
 resources: {instance_count: 2}
-limits: {timeout: 120}
 """
 
 
@@ -38,7 +37,7 @@ def test_ranks_talk_under_their_environments_own_mpirun(local, rehearse, package
     aborted = rehearse(*files, "--set", "inputs.then=abort", status=1)
     assert aborted["reason"] == "Rank 2 on node 1 failed first, with exit code 3."
     assert rehearse(*files, "--set", "inputs.then=vanish", status=1)["status"] == "Failed"
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
 def test_our_trainer_runs_unchanged(local):

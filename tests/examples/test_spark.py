@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.project import REPOSITORY, eventually, read
+from tests.project import REPOSITORY, read
 from training.data.shards import read_shards
 
 EXAMPLE = REPOSITORY / "examples" / "spark"
@@ -32,4 +32,4 @@ def test_both_workers_run_tasks_and_their_sums_are_right(local, rehearse):
         label: (len(values), pytest.approx(np.mean(values)))
         for label, values in brightness_by_class().items()
     }
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []

@@ -1,6 +1,5 @@
 """The quickstart under each strategy, with a real eviction. Too slow for `make test`."""
 
-from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -20,8 +19,10 @@ def test_an_eviction_changes_no_bit(local, strategy):
     assert run["metrics"]["val_accuracy"] >= 0.83
     assert Path(run["dir"], "outputs/model.onnx").exists()
 
-    took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
-    evicted = local.json("submit", *chosen, "--preempt-after", took.total_seconds() / 2)
+    # The first checkpoint is whole by the time that the second appears, and two epochs are left.
+    evicted = local.json(
+        "submit", *chosen, "--preempt-on", "checkpoints/checkpoint-000002/complete.json"
+    )
     log = read(evicted, "user_logs/std_log_process_0.txt")
     assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
     assert f"{strategy}: this rank held" in log

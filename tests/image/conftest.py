@@ -1,4 +1,4 @@
-"""A Debian base in place of PyTorch's, so that no image is pulled, in a store of its own."""
+"""Build images on a Debian base, so that none is pulled, and keep them in a store of their own."""
 
 import os
 import re
@@ -15,11 +15,14 @@ CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 class Base:
+    """A Debian file system that stands in for PyTorch's base image."""
+
     def __init__(self, root):
         self.root = root
         self.packages = next(root.glob("usr/local/lib/python3.*/dist-packages"))
 
     def commit(self, name):
+        """Make an image of this name from the file system as it is now."""
         container = subprocess.check_output(["buildah", "from", "scratch"], text=True).strip()
         for command in (
             ["add", "--quiet", container, self.root, "/"],
@@ -35,7 +38,7 @@ class Base:
 
     @staticmethod
     def context(target, **arguments):
-        """A copy of docker/, with other defaults for its build arguments."""
+        """Copy docker/ to `target`, with other defaults for its build arguments."""
         shutil.copytree(REPOSITORY / "docker", target, ignore=shutil.ignore_patterns("__pycache__"))
         text = (target / "Dockerfile").read_text()
         for name, value in arguments.items():
@@ -63,7 +66,7 @@ def base(tmp_path_factory):
     packages = "--include=ca-certificates,python-is-python3,python3-pip"
     command = ["debootstrap", "--variant=minbase", packages, "bookworm", folder / "root"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    # The host's, in case its package mirror has a certificate of its own.
+    # Use the host's certificates, in case its package mirror has one of its own.
     shutil.copy(
         ssl.get_default_verify_paths().cafile or CERTIFICATES, f"{folder}/root{CERTIFICATES}"
     )

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -99,8 +98,8 @@ def test_the_quickstart_learns_and_an_eviction_changes_no_bit(local):
     assert [loss.step for loss in losses] == [1, 2, 3, 4]  # once, not once for each rank
     assert losses[-1].value < losses[0].value
 
-    took = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
-    evicted = local.json("submit", "--preempt-after", took.total_seconds() / 2)
+    # The first checkpoint is whole by the time that the second appears, and two epochs are left.
+    evicted = local.json("submit", "--preempt-on", "checkpoints/checkpoint-000002/complete.json")
     log = read(evicted, "user_logs/std_log_process_0.txt")
     assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
     weights = {

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jobs.cli.progress import TerminalProgress
-from jobs.findings import RefusedError
+from jobs.findings import Findings, RefusedError
 from jobs.local._environments.conda import build_once
+from jobs.local.backend import LocalBackend
 from jobs.progress import Progress
 from tests.project import eventually, read
 
@@ -29,7 +29,7 @@ echo 'echo chatter; export ACTIVATED=yes' > "$2/etc/conda/activate.d/a.sh"
 
 @pytest.fixture
 def builds(project, monkeypatch):
-    """Returns the first argument of each call to the tool."""
+    """Install the stand-in, and return a function that lists the first argument of each call."""
     project.write("tools/micromamba", TOOL).chmod(0o755)
     calls = project.write("builds")
     monkeypatch.setenv("PATH", os.pathsep.join([str(project.folder / "tools"), os.defpath]))
@@ -38,13 +38,17 @@ def builds(project, monkeypatch):
     return lambda: calls.read_text().split()
 
 
-class Waiting(Progress):
+class Listener(Progress):
+    """Keeps what it is told, and sets an event when a build waits for another."""
+
     def __init__(self):
-        self.has_begun = threading.Event()
+        self.said = []
+        self.is_waiting = threading.Event()
 
     def say(self, text):
+        self.said.append(text)
         if text.startswith("Waiting"):
-            self.has_begun.set()
+            self.is_waiting.set()
 
 
 def test_a_job_and_its_rerun_use_one_build_even_after_the_first_was_killed(local, builds):
@@ -66,11 +70,27 @@ def test_a_job_and_its_rerun_use_one_build_even_after_the_first_was_killed(local
     assert len(builds()) == 2
 
 
+def test_a_repeated_job_runs_in_conda_again_and_the_next_job_on_the_host(local, builds):
+    local.write("conda.yml", "dependencies: [python=3.10]\nvariables: {OWN: 3.10}")
+    command = "command: python -c 'print(\"host\")'"
+    local.write("job.yml", f"{command}\nenvironment: {{image: a, conda_file: conda.yml}}")
+    first = local.submit("--env", "conda")
+    backend = LocalBackend(local.home, Progress())
+
+    def log_of(plan):
+        name = backend.submit(plan, detach=False).name
+        eventually(lambda: backend.get(name).status.is_final)
+        return backend.read_log(name, 0, 0)
+
+    assert log_of(backend.plan_to_repeat(first["name"], Findings())) == b"own python, 3.10, yes\n"
+    assert log_of(local.plan()) == b"host\n"
+
+
 def test_two_at_once_share_a_build(project, builds):
-    hold, waiting = project.write("builds.hold"), Waiting()
+    hold, listener = project.write("builds.hold"), Listener()
     with ThreadPoolExecutor() as pool:
-        both = [pool.submit(build_once, KEYS, waiting) for _ in range(2)]
-        waited = waiting.has_begun.wait(90)
+        both = [pool.submit(build_once, KEYS, listener) for _ in range(2)]
+        waited = listener.is_waiting.wait(90)
         hold.unlink()
     assert (waited, both[0].result(), builds()) == (True, both[1].result(), ["create"])
 
@@ -104,11 +124,12 @@ def test_what_is_no_conda_file_is_refused(project, builds, text, message):
         build_once(str(project.write("conda.yml", text)), Progress())
 
 
-def test_a_failed_build_shows_its_log_and_is_not_kept(builds, capsys):
+def test_a_failed_build_shows_its_log_and_is_not_kept(builds):
     for _ in range(2):
+        listener = Listener()
         with pytest.raises(RefusedError, match="micromamba couldn't build it"):
-            build_once({"dependencies": ["unheard-of"]}, TerminalProgress())
-        assert "  | nothing provides unheard-of\n" in capsys.readouterr().err
+            build_once({"dependencies": ["unheard-of"]}, listener)
+        assert listener.said == ["  | nothing provides unheard-of"]
 
 
 def test_a_note_says_when_the_flag_would_help_and_when_it_does_nothing(project):

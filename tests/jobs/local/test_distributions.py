@@ -13,7 +13,7 @@ from jobs.local._environments.mpirun import Mpirun
 from tests.gpus import pretend_gpus
 from tests.project import eventually, read
 
-PYTORCHS = {"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
+PYTORCH_VARIABLES = {"RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"}
 REPORT = """
 import json, os, psutil
 print(json.dumps({"env": dict(os.environ), "cwd": os.getcwd(),
@@ -25,7 +25,7 @@ print(json.dumps({"env": dict(os.environ), "cwd": os.getcwd(),
 def mpi(processes):
     return (
         f"distribution: {{type: mpi, process_count_per_instance: {processes}}}\n"
-        "resources: {instance_count: 2}\nlimits: {timeout: 90}\n"
+        "resources: {instance_count: 2}\n"
     )
 
 
@@ -34,8 +34,9 @@ def reports(run, ranks):
 
 
 def path_with(family, folder):
-    """A PATH on which `mpirun` is Debian's of that family."""
-    if not (program := shutil.which(f"mpirun.{family}")):
+    """Return a PATH on which `mpirun` is Debian's of that family."""
+    program = shutil.which(f"mpirun.{family}")
+    if not program:
         pytest.skip(f"mpirun.{family} isn't installed")
     (folder / family).mkdir()
     (folder / family / "mpirun").symlink_to(program)
@@ -57,7 +58,8 @@ def test_mpi_jobs_of_both_families_run_at_once_with_azures_variables(local, monk
     for family, launcher in started.items():
         seen = reports(json.loads(launcher.communicate()[0]), 4)
         assert launcher.returncode == 0
-        ports.append(port := int(seen[0]["env"]["AZ_BATCH_MASTER_NODE"].partition(":")[2]))
+        port = int(seen[0]["env"]["AZ_BATCH_MASTER_NODE"].partition(":")[2])
+        ports.append(port)
         for number, rank in enumerate(seen):
             env, (node, local_rank) = rank["env"], divmod(number, 2)
             assert Topology.from_env(env) == Topology(
@@ -65,7 +67,7 @@ def test_mpi_jobs_of_both_families_run_at_once_with_azures_variables(local, monk
             )
             assert env[ranks_in[family]] == str(number)
             assert {"mpirun", "mpiexec.hydra"} & set(rank["above"])
-            assert not env.keys() & PYTORCHS
+            assert not env.keys() & PYTORCH_VARIABLES
             assert env["AZ_BATCHAI_MPI_MASTER_NODE"] == "127.0.0.1"
             assert len(env["AZ_BATCH_HOST_LIST"].split(",")) == 2
             assert env["CUDA_VISIBLE_DEVICES"] == str(node)
@@ -80,27 +82,28 @@ def test_an_mpi_job_restarts_after_an_eviction_and_its_first_failure_is_named(lo
         "src/run.sh",
         """
         setsid sleep 600 &
-        [ -e "$PYTEST_PROJECT"/.amlstack/jobs/*/attempts ] || sleep 600
-        if [ $OMPI_COMM_WORLD_RANK = 0 ]; then
-            echo 'Connection closed by peer'; touch $1/gone; exit 1
-        fi
-        until [ -e $1/gone ]; do sleep 0.05; done
-        sleep 0.2; echo 'the real cause'; exit 7
+        if [ -e $1/ready ]; then attempt=2; else attempt=1; fi
+        echo $$ > $1/pid-$attempt-$OMPI_COMM_WORLD_RANK
+        until [ -s $1/pid-$attempt-0 ] && [ -s $1/pid-$attempt-1 ]; do sleep 0.05; done
+        if [ $attempt = 1 ]; then touch $1/ready; sleep 600; fi
+        if [ $OMPI_COMM_WORLD_RANK = 0 ]; then echo 'Connection closed by peer'; exit 1; fi
+        while kill -0 $(cat $1/pid-2-0) 2>/dev/null; do sleep 0.05; done  # Rank 0 must end first.
+        echo 'the real cause'; exit 7
         """,
     )
     local.job("command: bash run.sh ${{outputs.o}}\ncode: src\noutputs: {o: }", mpi(1))
-    run = local.submit("--preempt-after", 2, status=1, env=path_with("openmpi", tmp_path))
+    run = local.submit("--preempt-on", "o/ready", status=1, env=path_with("openmpi", tmp_path))
     assert (run["attempts"], run["failure"]["log_tail"]) == (2, "the real cause")
     assert run["reason"] == "Rank 1 on node 1 failed first, with exit code 7."
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
 def test_a_canceled_mpi_job_leaves_nothing_running(local, tmp_path):
     local.job("command: setsid env -i sleep 600 & sleep 600", mpi(1))
     run = local.submit("--detach", env=path_with("mpich", tmp_path))
-    eventually(lambda: [process.name() for process in local.processes()].count("sleep") == 4)
+    eventually(lambda: [each.info["name"] for each in local.processes()].count("sleep") == 4)
     assert local.json("cancel", run["name"])["status"] == "Canceled"
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
 def test_the_environments_own_mpirun_comes_first(project, monkeypatch):
@@ -142,11 +145,11 @@ def test_a_tensorflow_job_ends_with_its_workers_though_its_server_never_does(loc
     cluster = configs[0]["cluster"]
     assert all(each["cluster"] == cluster for each in configs)
     assert len({address.partition(":")[2] for address in cluster["worker"] + cluster["ps"]}) == 3
-    assert not seen[0].keys() & PYTORCHS
+    assert not seen[0].keys() & PYTORCH_VARIABLES
     if sys.platform == "linux":
         assert [Topology.from_env(env).node_rank for env in seen] == [0, 1, 0]
     assert '"TF_CONFIG"' in local.cli("logs", run["name"], "--rank", 2).stdout
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
 @pytest.mark.parametrize(

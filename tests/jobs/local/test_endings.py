@@ -9,7 +9,7 @@ import pytest
 
 from tests.project import PYTORCH, eventually, read
 
-# A rank that resists: it ignores TERM, and leaves a daemon with no parent, session or environment.
+# This rank ignores TERM, and leaves a daemon with no parent, session or environment.
 STUBBORN = """
 import os, pathlib, signal, subprocess, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -29,6 +29,8 @@ sys.exit("the real cause")
 
 @pytest.fixture
 def start(local):
+    """Return a function that submits a job of two such ranks, and waits until both are running."""
+
     def start(*args, env=None):
         local.write("src/rank.py", STUBBORN)
         local.job("command: python rank.py; exit $?\ncode: src", PYTORCH)
@@ -36,18 +38,19 @@ def start(local):
         ready.mkdir()
         launcher = local.start("submit", "job.yml", "--nodes", 2, "--json", *args, env=env)
         eventually(lambda: len(list(ready.iterdir())) == 2)
-        eventually(lambda: [process.name() for process in local.processes()].count("sleep") == 2)
+        eventually(lambda: [each.info["name"] for each in local.processes()].count("sleep") == 2)
         return launcher
 
     return start
 
 
-def helpers(project, module):
-    return [process for process in project.processes() if module in process.cmdline()]
+def running(project, module):
+    return [process for process in project.processes() if module in (process.info["cmdline"] or ())]
 
 
 def assert_ended(project, status, reason):
-    eventually(lambda: not project.processes())
+    """Check that nothing of the job is left, and that its record and its outputs are whole."""
+    assert project.left_running() == []
     (run,) = project.json("list")["jobs"]
     assert run["status"] == status
     assert reason in run["reason"]
@@ -55,18 +58,17 @@ def assert_ended(project, status, reason):
     return run
 
 
-def test_report_23_when_a_rank_fails_all_end_and_it_is_named(local, start):
+def test_when_a_rank_fails_all_end_and_it_is_named(local, start):
     launcher = start()
     local.write("ready/fail")
     stdout, stderr = launcher.communicate()
-    assert local.left_running() == []
     assert launcher.returncode == 1
     assert "std_log_process_1.txt:\n  | the real cause" in stderr
     run = assert_ended(local, "Failed", "Rank 1 on node 1 failed first, with exit code 1")
     assert json.loads(stdout) == run
 
 
-def test_ctrl_c(local, start):
+def test_ctrl_c_cancels_the_job(local, start):
     launcher = start()
     os.killpg(launcher.pid, signal.SIGINT)
     stdout, stderr = launcher.communicate()
@@ -86,29 +88,32 @@ def test_a_detached_job_outlives_its_launcher_until_it_is_canceled(local, start)
 
 
 def test_a_timeout_cancels_as_on_azure(local):
+    # The command never ends, so the outcome is the same whenever the timer fires.
     local.job("command: sleep 600 & sleep 600\nlimits: {timeout: 1}")
     run = local.submit(status=1)
     assert (run["status"], run["reason"]) == ("Canceled", "It ran past its limits.timeout of 1 s.")
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
-def test_the_launcher_is_killed(local, start):
+def test_a_job_is_canceled_when_its_launcher_is_killed(local, start):
     os.killpg(start().pid, signal.SIGKILL)
+    eventually(lambda: not local.processes())
     assert_ended(local, "Canceled", "The command that started it was killed")
 
 
-def test_the_launcher_and_the_supervisor_are_killed(local, start):
+def test_a_job_fails_when_its_launcher_and_its_supervisor_are_killed(local, start):
     launcher = start()
-    (supervisor,) = helpers(local, "jobs.local.supervisor")
+    (supervisor,) = running(local, "jobs.local.supervisor")
     supervisor.suspend()
     launcher.kill()
     supervisor.kill()
+    eventually(lambda: not local.processes())  # The rank runners end the ranks by themselves.
     assert_ended(local, "Failed", "supervisor was killed")
 
 
 def test_the_next_command_clears_up_after_all_our_processes_were_killed(local, start):
     start("--detach", env={"KEEP": "1"}).communicate()
-    ours = helpers(local, "jobs.local.supervisor") + helpers(local, "jobs.local._ranks.runner")
+    ours = running(local, "jobs.local.supervisor") + running(local, "jobs.local._ranks.runner")
     for act in (psutil.Process.suspend, psutil.Process.kill):
         for process in ours:
             act(process)
@@ -119,16 +124,18 @@ def test_the_next_command_clears_up_after_all_our_processes_were_killed(local, s
 def test_a_job_that_completes_leaves_no_background_process(local):
     local.job("command: sleep 600 &")
     assert local.submit()["status"] == "Completed"
-    eventually(lambda: not local.processes())
+    assert local.left_running() == []
 
 
 def test_a_rank_that_only_lost_its_peer_is_not_blamed(local):
     local.write(
         "src/run.sh",
         r"""
-        if [ $RANK = 0 ]; then echo 'Connection closed by peer'; touch $1/gone; exit 1; fi
-        until [ -e $1/gone ]; do sleep 0.05; done
-        sleep 0.2; printf 'out of memory \377\n'; kill -9 $$
+        echo $$ > $1/$RANK
+        until [ -s $1/0 ] && [ -s $1/1 ]; do sleep 0.05; done
+        if [ $RANK = 0 ]; then echo 'Connection closed by peer'; exit 1; fi
+        while kill -0 $(cat $1/0) 2>/dev/null; do sleep 0.05; done  # Rank 0 must end first.
+        printf 'out of memory \377\n'; kill -9 $$
         """,
     )
     local.job("command: exec sh run.sh ${{outputs.o}}\ncode: src\noutputs: {o: }", PYTORCH)

@@ -27,20 +27,18 @@ def reports(run, ranks):
     return [json.loads(read(run, f"user_logs/std_log_process_{rank}.txt")) for rank in range(ranks)]
 
 
-def test_reports_17_and_18_each_rank_has_azures_variables_and_no_inherited_ones(
-    local, monkeypatch, tmp_path
-):
+def test_each_rank_has_azures_variables_and_no_inherited_ones(local, monkeypatch, tmp_path):
     pretend_gpus(monkeypatch, tmp_path, 4)
     local.write("src/report.py", REPORT)
     local.job("command: python report.py\ncode: src\ncompute: local", TWO_BY_TWO)
-    stray = [
+    inherited = [
         "RANK",
         "LOCAL_WORLD_SIZE",
         "OMPI_COMM_WORLD_SIZE",
         "TF_CONFIG",
         "MLFLOW_TRACKING_TOKEN",
     ]
-    run = local.submit(env=dict.fromkeys(stray, "7") | {"KEPT": "yes"})
+    run = local.submit(env=dict.fromkeys(inherited, "7") | {"KEPT": "yes"})
     assert (run["status"], run["stack"], run["attempts"]) == ("Completed", "local", 1)
 
     seen = reports(run, 4)
@@ -54,14 +52,14 @@ def test_reports_17_and_18_each_rank_has_azures_variables_and_no_inherited_ones(
     assert len({(rank["env"]["MASTER_ADDR"], rank["env"]["MASTER_PORT"]) for rank in seen}) == 1
     assert seen[0]["cwd"] == seen[1]["cwd"] != seen[2]["cwd"]
     for rank in seen:
-        assert not rank["env"].keys() & stray[1:]
+        assert not rank["env"].keys() & inherited[1:]
         assert (rank["env"]["KEPT"], rank["env"]["AZUREML_RUN_ID"]) == ("yes", run["name"])
     if sys.platform == "linux" and len(os.sched_getaffinity(0)) > 1:
         assert not set(seen[0]["cores"]) & set(seen[2]["cores"])
 
 
-def test_report_17_jobs_started_together_share_no_name_port_or_run(project):
-    # With no database yet, so that they also race to make it.
+def test_jobs_started_together_share_no_name_port_or_run(project):
+    # There is no database yet, so they also race to make it.
     project.write("src/report.py", REPORT)
     barrier = project.folder / "barrier"
     barrier.mkdir()
@@ -80,12 +78,12 @@ def test_a_reserved_port_is_not_handed_out_again(monkeypatch):
         assert first != second
 
 
-def test_shares_are_equal():
+def test_each_node_gets_an_equal_share_of_the_cores_and_gpus():
     assert divide(2, range(5), "abc") == [Share([0, 1], ["a"]), Share([2, 3], ["b"])]
     assert divide(3, range(2), "a") == [Share([], [])] * 3
 
 
-def test_report_14_inputs_and_outputs_work_in_folders_with_odd_names(local, tmp_path):
+def test_inputs_and_outputs_work_in_folders_with_odd_names(local, tmp_path):
     home = tmp_path / "it's 100%25 $home? #1"
     local.home.rename(home)
     (tmp_path / "temp folder").mkdir()
@@ -119,7 +117,7 @@ def test_report_14_inputs_and_outputs_work_in_folders_with_odd_names(local, tmp_
     assert (local.folder / "my data/a b.csv").exists()
 
 
-def test_report_23_no_node_overwrites_anothers_output(local):
+def test_no_node_overwrites_anothers_output(local):
     local.job(
         """
         command: >-

@@ -30,7 +30,10 @@ CHAIN = """
 
 
 def write_steps(project, settings="", **commands):
-    """`NAME=(COMMAND, *NEEDED)`. $MEET is a folder that all steps see."""
+    """Write a pipeline with a step for each `NAME=(COMMAND, *NEEDED_STEPS)`.
+
+    $MEET is a folder that all steps see.
+    """
     (project.folder / "meet").mkdir(exist_ok=True)
     jobs = {
         name: {
@@ -60,7 +63,7 @@ def two_cores():
 
 
 def test_reuse_says_which_run_or_what_changed(local):
-    """Field report 15."""
+    """Each step names the run that it reused or what changed, and a failed step is never reused."""
     local.write("data/a", "one ")
     local.write("job.yml", CHAIN)
     broken = {"BREAK": str(local.folder)}
@@ -68,8 +71,8 @@ def test_reuse_says_which_run_or_what_changed(local):
     assert reuse(failed) == ["ran: no earlier run"] * 2
     first, second = (step["name"] for step in failed["children"].values())
 
-    mended = local.json("rerun", failed["name"])
-    assert reuse(mended) == [
+    fixed = local.json("rerun", failed["name"])
+    assert reuse(fixed) == [
         f"reused from {first}",
         f"ran: its last run, {second}, didn't complete",
     ]
@@ -104,7 +107,7 @@ def test_what_azure_never_reuses_is_run_again(local):
     ]
 
 
-def test_twin_steps_keep_their_own_runs(local):
+def test_identical_steps_keep_their_own_runs(local):
     write_steps(local, a=("true",), b=("true",))
     first, again = (
         [step["name"] for step in local.submit()["children"].values()] for _ in range(2)
@@ -152,7 +155,6 @@ def test_without_continue_on_step_failure_the_rest_is_canceled(local, two_cores)
     assert statuses(run) == {"a": "Failed", "b": "Canceled", "c": "NotStarted"}
     assert run["reason"] == "These steps didn't complete: a."
     assert local.left_running() == []
-    eventually(lambda: not local.processes())
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
@@ -161,12 +163,15 @@ def test_a_pipeline_that_is_ended_leaves_nothing_running_and_can_be_resumed(loca
     write_steps(local, a=(command,))
     name = local.submit("--detach")["name"]
     eventually((local.folder / "meet/a").exists)
+    eventually(lambda: statuses(local.json("show", name)) == {"a": "Running"})
     if how == "cancel":
         local.cli("cancel", name)
     else:
-        (conductor,) = [p for p in local.processes() if "jobs.local._scheduler" in p.cmdline()]
-        conductor.kill()
-    eventually(lambda: not local.processes())
+        commands = {process: process.info["cmdline"] or () for process in local.processes()}
+        (scheduler,) = [each for each in commands if "jobs.local._scheduler" in commands[each]]
+        scheduler.kill()
+        eventually(lambda: not local.processes())  # The step notices, and ends by itself.
+    assert local.left_running() == []
     run = local.json("show", name)
     assert (run["status"], statuses(run)) == (
         "Canceled" if how == "cancel" else "Failed",

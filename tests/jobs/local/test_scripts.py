@@ -1,3 +1,5 @@
+"""Scripts that are submitted without a job file, and run on this machine."""
+
 import json
 import shutil
 from pathlib import Path
@@ -91,13 +93,24 @@ def test_what_a_script_writes_beside_itself_is_kept_and_warned_of(local):
 def test_our_words_start_a_line_after_a_progress_bar(local):
     script = """
         import pathlib, sys, time
+        was_evicted = pathlib.Path(sys.argv[2], "evict").exists()
         print("\\r50%", end="", flush=True)
-        if not (seen := pathlib.Path(sys.argv[2], "seen")).exists():
-            seen.touch()
+        if not was_evicted:
             time.sleep(600)
         """
     local.write("run.py", script)
-    shown = local.cli("submit", "run.py", "--output", "state", "--preempt-after", 4).stderr
+    with local.start(
+        "submit", "run.py", "--output", "state", "--preempt-on", "*/evict"
+    ) as launcher:
+        shown = ""
+        while not shown.endswith("50%"):  # The job is evicted only once its bar has been shown.
+            character = launcher.stderr.read(1)
+            assert character, shown
+            shown += character
+        (state,) = local.home.glob("jobs/*/named-outputs/state")
+        (state / "evict").touch()
+        shown += launcher.stderr.read()
+    assert launcher.returncode == 0
     assert "50%\nThe job was evicted" in shown
     assert shown.endswith("50%\n")
 

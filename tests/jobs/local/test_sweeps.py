@@ -1,4 +1,5 @@
-import json
+"""Sweeps on this machine: sampling, early stopping, the best trial and the limits."""
+
 import math
 import statistics
 
@@ -193,7 +194,7 @@ def test_a_sweep_step_stops_a_bad_trial_and_hands_on_the_best_ones_output(local)
     assert best.split()[1:] == ["Completed", "1.5", "1.5", "best"]
 
 
-def test_a_misspelt_metric_and_the_limits_end_a_sweep_with_a_reason(local):
+def write_sweep(local):
     local.write("src/report.py", REPORT)
     local.write(
         "job.yml",
@@ -209,14 +210,23 @@ def test_a_misspelt_metric_and_the_limits_end_a_sweep_with_a_reason(local):
         limits: {max_total_trials: 1}
         """,
     )
+
+
+def test_a_misspelt_metric_fails_a_sweep_with_a_suggestion(local):
+    write_sweep(local)
     assert (
         local.submit(status=1)["reason"]
         == "No trial logged a finite 'Loss' to MLflow. Did you mean 'loss'?"
     )
-    slow = ["--set", "trial.command=sleep 60${{search_space.x}}"]
-    run = json.loads(
-        local.cli("submit", "job.yml", "--json", *slow, "limits.trial_timeout=1", status=1).stdout
-    )
+
+
+def test_a_sweeps_time_limits_cancel_a_trial_or_the_whole_sweep(local):
+    write_sweep(local)
+    # The trial never ends, so the outcome is the same whenever a timer fires.
+    endless = ["--set", "trial.command=sleep 60${{search_space.x}}"]
+    run = local.submit(*endless, "limits.trial_timeout=1", status=1)
     assert "limits.timeout of 1 s" in run["children"]["trial_0"]["reason"]
-    run = local.submit(*slow, "limits.timeout=1", status=1)
-    assert (run["status"], run["children"]["trial_0"]["status"]) == ("Canceled", "Canceled")
+    run = local.submit(*endless, "limits.timeout=1", status=1)
+    assert (run["status"], run["reason"]) == ("Canceled", "It ran past its limits.timeout of 1 s.")
+    assert {trial["status"] for trial in run["children"].values()} <= {"Canceled"}
+    assert local.left_running() == []
