@@ -2,7 +2,7 @@
 
 `start_job` writes the record and starts the job's supervisor, or for a pipeline or a sweep its
 scheduler. That process holds the job's lock while it lives, and does its work in `run_and_finish`.
-If it is killed, the next command that reads the job calls `finish` in its place.
+If it is killed, the next command that reads the job calls `finish_job` in its place.
 """
 
 import gc
@@ -15,7 +15,7 @@ import subprocess
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -151,7 +151,7 @@ def run_and_finish(run: Callable[[JobFolder, Cancellation], Outcome]) -> None:
         outcome = Outcome(
             Status.FAILED, f"It couldn't run: {summary}. See {folder.supervisor_log}."
         )
-    finish(folder, *outcome)
+    finish_job(folder, outcome)
 
 
 def _speed_up_mlflow_import() -> None:
@@ -172,20 +172,14 @@ def _confine_to(share: Share) -> None:
         os.sched_setaffinity(0, share.cores)
 
 
-def finish(
-    folder: JobFolder,
-    status: Status,
-    reason: str | None = None,
-    failure: Failure | None = None,
-    earlier_warnings: Sequence[str] = (),
-) -> Run:
+def finish_job(folder: JobFolder, outcome: Outcome) -> Run:
     """End the job's processes, collect its outputs, close its MLflow run and record its status.
 
     The caller must hold the job's lock.
     """
     record = folder.read()
     end_leftovers(record)
-    all_warnings = list(earlier_warnings)
+    status, reason, all_warnings = outcome.status, outcome.reason, list(outcome.warnings)
     try:
         if not record.run.has_children:
             all_warnings += collect(folder)
@@ -205,7 +199,7 @@ def finish(
     return folder.update(
         status=status,
         reason=reason,
-        failure=failure,
+        failure=outcome.failure,
         metrics=metrics,
         warnings=all_warnings,
         ended=now(),
@@ -251,12 +245,11 @@ def _finish_one_if_abandoned(folder: JobFolder) -> Run:
         run = folder.read().run
         if lock is None or run.status.is_final:
             return run
-        return finish(
-            folder,
-            Status.FAILED,
+        reason = (
             "The job's supervisor was killed, or the machine restarted. "
-            f"`amlstack rerun {folder.name}` starts it again.",
+            f"`amlstack rerun {folder.name}` starts it again."
         )
+        return finish_job(folder, Outcome(Status.FAILED, reason))
 
 
 def _current_child(home: Path, child: Run) -> Run:

@@ -84,9 +84,7 @@ class Record(Setup):
     token: str  # a random text in the environment of the job's processes, by which we find them
     share: Share | None = None  # the cores and GPUs that a step or a trial may use
     preempt_after: float | None = None  # the seconds after which an eviction is rehearsed
-    preempt_on: str | None = (
-        None  # or the pattern of a file below the named outputs that sets it off
-    )
+    preempt_on: str | None = None  # or the pattern of the file that sets it off; see `_eviction`
     resumes: str | None = None  # the job whose mounted outputs it starts from
     links: str | None = None  # the job's temporary links folder; see `_nodes.folders`
 

@@ -164,7 +164,7 @@ def running_ranks(nodes: Nodes, record: Record, job_variables: dict[str, str]) -
         else:
             ranks = Ranks()
         with contextlib.closing(ranks):
-            ranks.start(commands)
+            ranks.launch(commands)
             yield ranks
 
 

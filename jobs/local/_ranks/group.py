@@ -53,7 +53,7 @@ class Ranks:
             selectors.DefaultSelector()
         )  # Each key's data is the function that reads it.
 
-    def start(self, commands: Mapping[Task, RankCommand]) -> None:
+    def launch(self, commands: Mapping[Task, RankCommand]) -> None:
         """Start each rank with its command."""
         for task, command in commands.items():
             rank = Rank(task, Path(command["log"]))

@@ -42,7 +42,7 @@ class MpiRanks(Ranks):
         self._commands: list[RankCommand] = []
         self._sockets = contextlib.ExitStack()
 
-    def start(self, commands: Mapping[Task, RankCommand]) -> None:
+    def launch(self, commands: Mapping[Task, RankCommand]) -> None:
         """Listen for the ranks, and start mpirun."""
         self._ranks = [Rank(task, Path(each["log"])) for task, each in commands.items()]
         self._commands = list(commands.values())
@@ -54,14 +54,14 @@ class MpiRanks(Ranks):
 
         each_rank = [sys.executable, "-m", "jobs.local._ranks.mpi_runner", address]
         self._launcher.log.write_bytes(b"")  # An evicted attempt's log mustn't blame a rank.
-        launch = RankCommand(
+        run_mpirun = RankCommand(
             command=shlex.join(["exec", *self._mpirun.arguments(len(commands)), *each_rank]),
             cwd=str(PACKAGES_FOLDER),
             env=self._env | self._mpirun.settings(self._job, self._scratch),
             log=str(self._launcher.log),
             cores=[],
         )
-        self._start_runner(self._launcher, launch)
+        self._start_runner(self._launcher, run_mpirun)
 
     def close(self) -> None:
         """End mpirun and all below it, and close the sockets."""

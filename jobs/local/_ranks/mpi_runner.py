@@ -22,7 +22,7 @@ def main() -> int:
         command: runner.RankCommand = json.loads(supervisor.makefile("rb").readline())
         command["env"] = dict(os.environ) | command["env"]
         mpich_socket = [int(os.environ["PMI_FD"])] if "PMI_FD" in os.environ else []
-        rank = runner.start(command, descriptors=mpich_socket)
+        rank = runner.start_command(command, descriptors=mpich_socket)
         runner.report_exit(rank, supervisor.fileno())
         if rank.returncode:
             # mpirun would kill the others at once, and one of them may be the real cause.

@@ -43,7 +43,7 @@ class Exit(TypedDict):
     at: float  # seconds since the epoch
 
 
-def start(command: RankCommand, descriptors: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def start_command(command: RankCommand, descriptors: Sequence[int] = ()) -> subprocess.Popen[bytes]:
     """Start the command with its output going to its log. It inherits `descriptors`."""
     if sys.platform == "linux":
         # Orphans are then handed to us rather than to init, so even a daemon stays a descendant.
@@ -99,7 +99,7 @@ def main() -> None:
     done = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: done.set())
-    rank = start(json.loads(line))
+    rank = start_command(json.loads(line))
     reporter = threading.Thread(target=_await_exit, args=(rank, done), daemon=True)
     reporter.start()
     threading.Thread(target=_await_end_of_input, args=(done,), daemon=True).start()

@@ -45,7 +45,7 @@ class PipelineRun:
         self._identical_steps = {name for name in planned if counts[planned[name]] > 1}
         self._resumed: dict[str, str] = {}  # the earlier job that each step resumes from
         if record.resumes:
-            earlier = finish_if_abandoned(JobFolder.named(folder.home, record.resumes)).children
+            earlier = finish_if_abandoned(JobFolder.named(folder.home, record.resumes)).steps
             self._resumed = {name: earlier[name].name for name in _failed_or_canceled(earlier)}
         children.runs = {
             name: record.run.waiting_child(name, step) for name, step in plan.steps.items()
