@@ -47,7 +47,7 @@ class Client:
     The client prints nothing and never exits. A request that is turned down raises RefusedError,
     whose `findings` say why. A job that fails raises nothing: its Run has the status Failed.
     Warnings and notes go to `on_finding`, and the progress of long work to `progress`. By default
-    both go to the logger "amlstack", which `logging.basicConfig(level=logging.INFO)` shows.
+    both go to the logger "amlstack": warnings at the level WARNING, and the rest at INFO.
     """
 
     def __init__(

@@ -199,8 +199,6 @@ class Backend(Hardware, Protocol):
 
     stack: str
     default_job: str
-    # Whether a job that the user stops following should stop too.
-    cancels_on_interrupt: bool
     longest_poll_seconds: float
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:

@@ -41,6 +41,9 @@ def request_of(args: argparse.Namespace, job: str) -> Request:
     return as_request(job, job_options(args))
 
 
+is_local_backend = property(lambda backend: backend.stack == "local")
+
+
 class _GivenBackend(NamedTuple):
     """Stands in for a client's stack, where the caller has opened a back end already."""
 
@@ -48,7 +51,7 @@ class _GivenBackend(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        return self.given.cancels_on_interrupt
+        return bool(getattr(self.given, "cancels_on_interrupt"))  # noqa: B009
 
     def backend(self) -> Backend:
         return self.given

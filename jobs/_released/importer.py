@@ -1,12 +1,13 @@
-"""Serve the old names in the table of moved names, through Python's import system."""
+"""Serve the old names in the table of moved names, through Python's import system.
+
+Every process of ours imports this, each rank's runner included, so it imports little itself.
+"""
 
 import functools
 import importlib
-import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
@@ -40,7 +41,7 @@ class _Finder:
 
     def __init__(self) -> None:
         self._with_old_names: set[str] = set()
-        # For each module of today, the table's entries for members of its classes and functions.
+        # For each module of today, the table's entries for the members of its classes.
         self._members: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
         for key, target in MOVED.items():
             module, _, name = key.partition(":")
@@ -56,7 +57,8 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name in MOVED:
             is_package = any(key.startswith(f"{name}.") for key in MOVED)
-            return ModuleSpec(name, _MovedModuleLoader(), is_package=is_package)
+            loader: Any = _MovedModuleLoader()
+            return ModuleSpec(name, loader, is_package=is_package)
         if name not in self._with_old_names and name not in self._members:
             return None
         spec = PathFinder.find_spec(name, path)
@@ -91,7 +93,9 @@ class _MovedModule(ModuleType):
         return [*dir(successor), *_old_names_in(self.__name__)]
 
 
-class _MovedModuleLoader(Loader):
+class _MovedModuleLoader:
+    """Makes the stand-in for a module that is gone."""
+
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _MovedModule(spec.name, f"This module is now {MOVED[spec.name]}.")
 
@@ -115,7 +119,7 @@ class _CompletingLoader(SourceFileLoader):
         super().exec_module(module)
         vars(module)["__getattr__"] = functools.partial(_old_name_of, self.name)
         for owner, member, target in self._members:
-            _restore_member(module, owner, member, target)
+            _restore_member(getattr(module, owner), member, target)
 
 
 def _old_name_of(module: str, name: str) -> Any:
@@ -124,18 +128,12 @@ def _old_name_of(module: str, name: str) -> Any:
     return _load(*current_address(module, name))
 
 
-def _restore_member(module: ModuleType, name: str, member: str, target: str) -> None:
-    """Apply an entry whose key ends in `.attribute`, `(argument)` or `.method(argument)`."""
-    attribute, _, argument = member.removeprefix(".").removesuffix(")").partition("(")
-    owner: Any = getattr(module, name)
-    if not argument:
-        setattr(owner, attribute, _Adapted(target) if ":" in target else _Renamed(target))
-        return
-    if inspect.isclass(owner):
-        name = attribute or "__init__"
+def _restore_member(owner: Any, member: str, target: str) -> None:
+    """Apply to a class an entry of the table whose key ends in `.attribute` or `(argument)`."""
+    if member.startswith("("):
+        owner.__init__ = _taking_old_argument(owner.__init__, member.strip("()"), target)
     else:
-        owner = module
-    setattr(owner, name, _taking_old_argument(getattr(owner, name), argument, target))
+        setattr(owner, member[1:], _Adapted(target) if ":" in target else _Renamed(target))
 
 
 class _Renamed:

@@ -51,7 +51,6 @@ class AzureBackend:
 
     default_job = "imagenette"
     builds_images = True
-    cancels_on_interrupt = False
     longest_poll_seconds = 10.0
 
     def __init__(self, stack: Stack, home: Path, progress: Progress) -> None:

@@ -46,7 +46,6 @@ class LocalBackend:
 
     stack = "local"
     default_job = "quickstart"
-    cancels_on_interrupt = True
     longest_poll_seconds = 0.1
     clusters = ()
 

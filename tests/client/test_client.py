@@ -225,12 +225,13 @@ def test_a_pipeline_s_metrics_are_its_steps(local):
 def test_on_azure_a_second_job_sees_what_changed_since_the_first(azure, capfd):
     azure.project.write("src/a.py", "1")
     azure.project.job("command: ls\ncode: src")
-    client = amlstack.Client(stack_outputs="dev.json")
+    client, variables = amlstack.Client(stack_outputs="dev.json"), dict(os.environ)
     first = client.submit("job.yml")
     uploads = len(azure.requests("POST .*/startPendingUpload"))
     second = client.submit("job.yml")
     assert uploads == len(azure.requests("POST .*/startPendingUpload")) == 1
     assert first.versions == second.versions
+    assert dict(os.environ) == variables
 
     azure.service.jobs[first.name]["properties"]["status"] = "Completed"
     assert [client.get(run.name).status for run in (first, second)] == ["Completed", "Starting"]

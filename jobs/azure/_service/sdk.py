@@ -1,8 +1,10 @@
 """Create jobs and environments with azure-ai-ml, whose loader decides if a job file is valid."""
 
+import contextlib
 import logging
 import tempfile
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +13,7 @@ from azure.ai.ml import MLClient, load_environment, load_job
 from azure.ai.ml.exceptions import MlException
 from marshmallow import ValidationError
 
+from jobs._environ import restoring_variables
 from jobs.azure._service.session import RETRIES
 from jobs.azure._service.workspace import Workspace
 from jobs.findings import RefusedError, refusal
@@ -18,10 +21,22 @@ from jobs.plan._files.snapshots import version_of
 from jobs.plan.job_file import dump_yaml
 
 T = TypeVar("T")
+_SDK_LOCK = threading.Lock()
 _ACCEPTED = (HTTPStatus.OK, HTTPStatus.CREATED)
 
 # The SDK logs a warning for each experimental class that it uses.
 logging.getLogger("azure.ai.ml").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def _borrowing_the_sdk() -> Iterator[None]:
+    """Undo what an MLClient does to the process: it names its cloud in a variable.
+
+    No other process knows our name for the cloud, so the SDK would fail to load in any that
+    inherited it. The lock keeps one thread from removing the variable under another.
+    """
+    with _SDK_LOCK, restoring_variables("AZUREML_CURRENT_CLOUD"):
+        yield
 
 
 def check_job(data: dict[str, Any]) -> None:
@@ -29,6 +44,7 @@ def check_job(data: dict[str, Any]) -> None:
     _load(load_job, data)
 
 
+@_borrowing_the_sdk()
 def create_job(workspace: Workspace, data: dict[str, Any]) -> dict[str, Any] | None:
     """Create a job, and return the JSON with which Azure accepted it, if that was seen.
 
@@ -64,6 +80,7 @@ def create_job(workspace: Workspace, data: dict[str, Any]) -> dict[str, Any] | N
         return {}
 
 
+@_borrowing_the_sdk()
 def create_environment(workspace: Workspace, data: dict[str, Any]) -> None:
     """Register an environment, given the keys of its YAML file."""
     workspace.session.call(

@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlparse
 from filelock import FileLock
 
 from jobs import settings
+from jobs._environ import restoring_variables
 from jobs.backend import DEFAULT_EXPERIMENT, MetricPoint, Status, finite_metrics
 from jobs.findings import refusal
 from jobs.local._tracking.database import database_in, database_uri
@@ -31,16 +32,10 @@ _SETTINGS_LOCK = threading.RLock()
 
 @contextlib.contextmanager
 def _our_variables() -> Iterator[None]:
-    """Set MLflow's variables only for the block, as the process may be a user's notebook."""
-    with _SETTINGS_LOCK:
-        before = {name: os.environ[name] for name in _MLFLOW_VARIABLES if name in os.environ}
+    """Set MLflow's variables only for the block."""
+    with _SETTINGS_LOCK, restoring_variables(*_MLFLOW_VARIABLES):
         os.environ.update(_MLFLOW_VARIABLES)
-        try:
-            yield
-        finally:
-            for name in _MLFLOW_VARIABLES:
-                os.environ.pop(name, None)
-            os.environ.update(before)
+        yield
 
 
 @contextlib.contextmanager
