@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar, Unpack
 
@@ -14,11 +14,14 @@ from amlstack._options import (
     Pairs,
     StrPath,
     SubmitOptions,
+    as_number,
+    as_path,
     as_request,
     as_words,
     check_names,
+    name_of,
 )
-from amlstack._reporting import LoggedProgress, log_finding, refusing_file_errors
+from amlstack._reporting import ProgressMessages, log_finding, log_message, refusing_file_errors
 from amlstack._results import BuiltImage, CheckResult, Diagnosis, DryRun, PushedAsset
 from amlstack._stack import ChosenStack, command_on_stack
 from jobs import settings
@@ -46,8 +49,10 @@ class Client:
 
     The client prints nothing and never exits. A request that is turned down raises RefusedError,
     whose `findings` say why. A job that fails raises nothing: its Run has the status Failed.
-    Warnings and notes go to `on_finding`, and the progress of long work to `progress`. By default
-    both go to the logger "amlstack": warnings at the level WARNING, and the rest at INFO.
+    Warnings and notes go to `on_finding`, and messages about long work to `progress`, such as
+    `print`. By default both go to the logger "amlstack", with all but warnings at the level INFO.
+
+    Wherever a method takes a job's name, it also takes the Run.
     """
 
     def __init__(
@@ -56,11 +61,13 @@ class Client:
         *,
         stack_outputs: StrPath | None = None,
         on_finding: Callable[[Finding], object] | None = None,
-        progress: Progress | None = None,
+        progress: Progress | Callable[[str], object] | None = None,
     ) -> None:
         self._on_finding = on_finding or log_finding
-        self._progress = progress or LoggedProgress()
-        saved = Path(stack_outputs) if stack_outputs else None
+        if not isinstance(progress, Progress):
+            progress = ProgressMessages(progress or log_message)
+        self._progress = progress
+        saved = as_path(stack_outputs) if stack_outputs else None
         self._stack = ChosenStack(stack, saved, settings.home(), self._progress)
 
     def __repr__(self) -> str:
@@ -141,7 +148,7 @@ class Client:
     @refusing_file_errors()
     def rerun(
         self,
-        name: str,
+        name: str | Run,
         *,
         resume: bool = False,
         nodes: int | None = None,
@@ -156,15 +163,15 @@ class Client:
         arguments are as for `submit`.
         """
         backend = self._stack.backend(preempt_after=preempt_after, preempt_on=preempt_on)
+        name, nodes = name_of(name), None if nodes is None else as_number(int, "--nodes", nodes)
         plan = _submitting.plan_rerun(
             backend, name, self._report, nodes=nodes, resume=resume, force=force
         )
         return backend.submit(plan, detach=detach, resume=name if resume else None)
 
-    @refusing_file_errors()
     def wait(
         self,
-        name: str,
+        name: str | Run,
         *,
         timeout: float | None = None,
         on_log: Callable[[str], object] | None = None,
@@ -176,11 +183,18 @@ class Client:
         `timeout` seconds this raises TimeoutError. Neither that nor an interrupt stops the job, so
         you can wait again.
         """
-        followed = rank if on_log else None
-        log = _following.follow(self._stack.backend(), name, followed, self._progress, timeout)
-        return _following.drain(log, on_log)
 
-    def logs(self, name: str, *, rank: int = 0, follow: bool = False) -> Iterator[str]:
+        name, followed = name_of(name), rank if on_log else None
+
+        def log() -> Generator[str, None, Run]:
+            # `on_log` is called outside this, so that an error of its own stays as it is.
+            with refusing_file_errors():
+                backend, progress = self._stack.backend(), self._progress
+                return (yield from _following.follow(backend, name, followed, progress, timeout))
+
+        return _following.drain(log(), on_log)
+
+    def logs(self, name: str | Run, *, rank: int = 0, follow: bool = False) -> Iterator[str]:
         """Yield a rank's log in pieces of text. With `follow`, go on until the job ends.
 
         A pipeline's log is that of its steps, with `[STEP]` before each line. The text is as the
@@ -188,16 +202,16 @@ class Client:
         """
         with refusing_file_errors():
             read = _following.follow if follow else _following.read_logs
-            yield from read(self._stack.backend(), name, rank, self._progress)
+            yield from read(self._stack.backend(), name_of(name), rank, self._progress)
 
     @refusing_file_errors()
-    def get(self, name: str) -> Run:
+    def get(self, name: str | Run) -> Run:
         """Return a job as it is now, with each metric's last value, and why it waits or failed."""
-        return self._stack.backend().get(name, detailed=True)
+        return self._stack.backend().get(name_of(name), detailed=True)
 
     @refusing_file_errors()
     def list(self, *, max_results: int = 100) -> builtins.list[Run]:
-        """Return the stack's jobs, the newest first, without their steps and trials as entries.
+        """Return the stack's jobs, the newest first. Steps and trials aren't listed separately.
 
         On Azure a listed job lacks what is slow to read, such as its metrics. `get` has that.
         """
@@ -211,36 +225,38 @@ class Client:
 
     @refusing_file_errors()
     def metrics(
-        self, job: str | Run, names: Sequence[str] | None = None
+        self, name: str | Run, names: Sequence[str] | None = None
     ) -> dict[str, builtins.list[MetricPoint]]:
         """Return every logged point of a job's metrics, or of those named, in the order of steps.
 
-        `job` is a job's name, or a Run from `get` or `wait`. A sweep's metrics are its best
-        trial's, and a pipeline's are its steps', each as STEP.NAME. A job that restarted may have
-        logged a step twice.
+        A sweep's metrics are its best trial's, and a pipeline's are its steps', each as STEP.NAME.
+        A job that restarted may have logged a step twice.
         """
         backend = self._stack.backend()
-        run = backend.get(job, detailed=True) if isinstance(job, str) else job
+        if isinstance(name, Run) and name.status.is_final and name.metrics:
+            run = name  # It can't be out of date.
+        else:
+            run = backend.get(name_of(name), detailed=True)
         wanted = builtins.list(metrics_of(run)) if names is None else as_words("names", names)
         _outputs.require_metrics(run, wanted)
         return _outputs.read_metrics(backend, run, wanted)
 
     @refusing_file_errors()
-    def cancel(self, name: str) -> Run:
+    def cancel(self, name: str | Run) -> Run:
         """Stop a job, and return it once it has stopped. A job that has ended stays as it is."""
-        backend = self._stack.backend()
+        backend, name = self._stack.backend(), name_of(name)
         if backend.get(name).status.is_final:
             self._progress.say("The job had already ended.")
         return _following.cancel_and_wait(backend, name)
 
     @refusing_file_errors()
-    def download(self, name: str, folder: StrPath | None = None) -> Path:
+    def download(self, name: str | Run, folder: StrPath | None = None) -> Path:
         """Copy an ended job's outputs and logs to a new or empty folder, and return that folder.
 
         The default is `./NAME`, which gets an `.amlignore` to keep it out of later snapshots.
         """
         backend = self._stack.backend()
-        run = backend.get(name)
+        run = backend.get(name_of(name))
         if not run.status.is_final:
             stack, words = self._stack, ["logs", run.name, "--follow"]
             raise refusal(
@@ -248,12 +264,12 @@ class Client:
                 f"The job is {run.status}, and outputs are collected at its end. "
                 f"Wait for it with: {command_on_stack(words, stack.name, stack.saved_outputs)}",
             )
-        target = Path(folder or run.name)
+        target = as_path(folder or run.name)
         _outputs.download(backend, run, target, hide_from_snapshots=not folder)
         return target
 
     @refusing_file_errors()
-    def compare(self, first: str, second: str) -> Comparison:
+    def compare(self, first: str | Run, second: str | Run) -> Comparison:
         """Return what differs between two jobs' files, data and settings, beside their metrics.
 
         On a stack, either name may be a local job's, to compare a job with its rehearsal.
@@ -264,7 +280,7 @@ class Client:
             backend = self._stack.local_backend() if name in local_names else chosen
             return ComparedJob.load(backend, name)
 
-        return compare_jobs(load(first), load(second))
+        return compare_jobs(load(name_of(first)), load(name_of(second)))
 
     @refusing_file_errors()
     def push_data(
@@ -282,7 +298,7 @@ class Client:
 
         Returns the number of images.
         """
-        return _preparing.pack_data(Path(source), Path(target), self._progress)
+        return _preparing.pack_data(as_path(source), as_path(target), self._progress)
 
     @refusing_file_errors()
     def build_images(
@@ -318,7 +334,7 @@ class Client:
         from jobs.starter import write_project  # importlib.metadata is slow to import
 
         findings = Findings()
-        written = write_project(Path(folder), findings, github=github)
+        written = write_project(as_path(folder), findings, github=github)
         self._report(findings)
         return written
 

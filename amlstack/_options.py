@@ -1,18 +1,22 @@
-"""The options of a job, and their translation into what the planner takes."""
+"""The options of a job, and the translation of Python's values into what the planner takes."""
 
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
-from jobs.findings import suggest
+from pydantic import TypeAdapter, ValidationError
+
+from jobs.backend import Run
+from jobs.findings import refusal, suggest
 from jobs.plan.plan import Env
 from jobs.spec.load import Request
 
 StrPath = str | os.PathLike[str]
 Pairs = Mapping[str, object] | Sequence[str]  # a mapping, or KEY=VALUE texts as typed in a shell
+N = TypeVar("N", int, float)
 _INPUT_KEY = re.compile(r"(jobs\.\w+\.)?inputs\.\w+")
 
 
@@ -52,11 +56,11 @@ def as_request(job: StrPath, options: JobOptions) -> Request:
     """Return the job and its options as the texts that the command line would give."""
     requirements = options.get("requirements")
     return Request(
-        os.fspath(job),
+        os.path.expanduser(job),  # noqa: PTH111, as Path would drop a leading ./
         overrides=_pairs("set", options.get("set")),
         nodes=options.get("nodes"),
         compute=options.get("compute"),
-        requirements=Path(requirements) if requirements else None,
+        requirements=as_path(requirements) if requirements else None,
         kedro_pipeline=options.get("pipeline"),
         kedro_params=_pairs("params", options.get("params")),
         data=_pairs("data", options.get("data")),
@@ -65,11 +69,30 @@ def as_request(job: StrPath, options: JobOptions) -> Request:
     )
 
 
+def name_of(job: str | Run) -> str:
+    """Return the name of a job that is given by its name or as a Run."""
+    return job.name if isinstance(job, Run) else os.fspath(job)
+
+
+def as_path(path: StrPath) -> Path:
+    """Return a path, with the ~ of a text expanded, since no shell has done that."""
+    return Path(os.path.expanduser(path) if isinstance(path, str) else path)  # noqa: PTH111
+
+
+def as_number(kind: type[N], flag: str, value: object) -> N:
+    """Return a number, such as one of NumPy's, as the plain one that can be stored."""
+    try:
+        return TypeAdapter(kind).validate_python(str(value))
+    except ValidationError:
+        wanted = "a whole number" if kind is int else "a number"
+        raise refusal(flag, f"It is {value!r}. Give {wanted}.") from None
+
+
 def as_words(option: str, given: Iterable[object] | None) -> list[str]:
     """Return a list's items as text. One text is refused, as it would be read letter by letter."""
     if isinstance(given, str | bytes | Mapping):
         raise TypeError(f"`{option}` takes a list, with an item for each word or name.")
-    return [_plain(item) for item in given or ()]
+    return [_plain(item) for item in (() if given is None else given)]
 
 
 def _pairs(option: str, given: Pairs | None) -> list[str]:
@@ -97,6 +120,8 @@ def _as_yaml(value: object) -> str:
 
 
 def _jsonable(value: Any) -> object:
+    if hasattr(value, "tolist"):  # a number or an array of NumPy's or PyTorch's
+        return value.tolist()
     return dict(value) if isinstance(value, Mapping) else _plain(value)
 
 

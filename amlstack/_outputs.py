@@ -18,8 +18,6 @@ def require_metrics(run: Run, names: Iterable[str]) -> None:
         if name in logged:
             continue
         remedy = suggest(name, logged, f"It has: {', '.join(logged) or 'none'}.")
-        if run.steps:
-            remedy = f"Show one of its steps: {', '.join(s.name for s in run.steps.values())}."
         raise refusal("--metric", f"The job logged no '{name}'. {remedy}")
 
 

@@ -13,11 +13,14 @@ _logger = logging.getLogger("amlstack")
 _logger.addHandler(logging.NullHandler())  # or Python would print warnings itself
 
 
-class LoggedProgress(Progress):
-    """Logs each message, and the start of each long piece of work, at the level INFO."""
+class ProgressMessages(Progress):
+    """Hands each message, and the start of each long piece of work, to a function."""
+
+    def __init__(self, on_message: Callable[[str], object]) -> None:
+        self._on_message = on_message
 
     def say(self, text: str) -> None:
-        _logger.info("%s", text)
+        self._on_message(text)
 
     @contextlib.contextmanager
     def waiting(self, label: str) -> Iterator[None]:
@@ -28,6 +31,10 @@ class LoggedProgress(Progress):
     def transfer(self, label: str, total_bytes: int | None) -> Iterator[Callable[[int], None]]:
         self.say(label)
         yield lambda count: None
+
+
+def log_message(text: str) -> None:
+    _logger.info("%s", text)
 
 
 def log_finding(finding: Finding) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from amlstack._options import as_number
 from jobs.backend import Backend
 from jobs.findings import refusal
 from jobs.plan.plan import Env
@@ -70,8 +71,10 @@ class ChosenStack:
             raise refusal("--stack local", "Local jobs need Linux or macOS. On Windows, use WSL.")
         if env and env not in get_args(Env):
             raise refusal("--env", f"It can't be {env!r}. Use one of {', '.join(get_args(Env))}.")
-        if preempt_after is not None and not 0 < preempt_after < math.inf:
-            raise refusal("--preempt-after", "Give a number of seconds above 0.")
+        if preempt_after is not None:
+            preempt_after = as_number(float, "--preempt-after", preempt_after)
+            if not 0 < preempt_after < math.inf:
+                raise refusal("--preempt-after", "Give a number of seconds above 0.")
         if preempt_after is not None and preempt_on is not None:
             raise refusal("--preempt-on", "It doesn't go with --preempt-after. Keep one.")
         from jobs.local.backend import LocalBackend  # it doesn't load on Windows

@@ -41,6 +41,10 @@ class RefusedError(Exception):
         self.findings = list(findings)
         super().__init__("\n".join(map(str, self.findings)))
 
+    def __reduce__(self) -> tuple[type["RefusedError"], tuple[list[Finding]]]:
+        """Pickle it by its findings, so that a process pool can hand it back whole."""
+        return type(self), (self.findings,)
+
 
 class Findings:
     """Collects findings, so that the user gets them all at once.

@@ -41,7 +41,7 @@ def request_of(args: argparse.Namespace, job: str) -> Request:
     return as_request(job, job_options(args))
 
 
-is_local_backend = property(lambda backend: backend.stack == "local")
+CANCELS, GOES_ON = True, False  # each back end's `cancels_on_interrupt`
 
 
 class _GivenBackend(NamedTuple):

@@ -14,6 +14,9 @@ from typing import Any
 
 from jobs._released.names import MOVED
 
+# The values that were assigned over through an old path, by their module and name.
+_replaced: dict[tuple[str, str], list[Any]] = defaultdict(list)
+
 
 def install() -> None:
     """Make the old names importable. Nothing is imported until a program asks for it."""
@@ -80,13 +83,20 @@ class _MovedModule(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or isinstance(value, _MovedModule):
             super().__setattr__(name, value)
-        else:
-            module, new_name = current_address(self.__name__, name)
-            setattr(importlib.import_module(module), new_name, value)
+            return
+        module, new_name = current_address(self.__name__, name)
+        names = vars(importlib.import_module(module))
+        if new_name in names:
+            _replaced[module, new_name].append(names[new_name])
+        names[new_name] = value
 
     def __delattr__(self, name: str) -> None:
+        """Undo the last assignment. Patching tools delete a name that wasn't in our `__dict__`."""
         module, new_name = current_address(self.__name__, name)
-        delattr(importlib.import_module(module), new_name)
+        if _replaced[module, new_name]:
+            setattr(importlib.import_module(module), new_name, _replaced[module, new_name].pop())
+        else:
+            delattr(importlib.import_module(module), new_name)
 
     def __dir__(self) -> list[str]:
         successor = importlib.import_module(MOVED[self.__name__])
@@ -123,6 +133,9 @@ class _CompletingLoader(SourceFileLoader):
 
 
 def _old_name_of(module: str, name: str) -> Any:
+    if name == "__all__":
+        names = [*vars(sys.modules[module]), *_old_names_in(module)]
+        return [each for each in names if not each.startswith("_")]
     if f"{module}:{name}" not in MOVED:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return _load(*current_address(module, name))
@@ -152,13 +165,14 @@ class _Renamed:
 
 
 class _Adapted:
-    """A method or a property that a class has lost, and that a module beside this one has."""
+    """A member that a class has lost, and that a module beside this one has."""
 
     def __init__(self, address: str) -> None:
         self._address = address
 
     def __get__(self, instance: object, owner: type) -> Any:
-        return _load(*self._address.split(":")).__get__(instance, owner)
+        member = _load(*self._address.split(":"))
+        return member.__get__(instance, owner) if hasattr(member, "__get__") else member
 
 
 def _taking_old_argument(function: Callable[..., Any], old: str, new: str) -> Callable[..., Any]:

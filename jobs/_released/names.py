@@ -4,13 +4,13 @@ A key is spelt as it was released, in one of these forms:
 
     module                    The value is the module that has its names, but for those listed.
     module:name               The value is `module:name`.
-    module:Class.attribute    The value is its new name, or the `module:name` of a function or a
-                              property that takes its place.
+    module:Class.attribute    The value is its new name, or the `module:name` of a function,
+                              a property or a constant that takes its place.
     module:Class(argument)    The value is the new name of that argument of its constructor.
 """
 
 MOVED: dict[str, str] = {
-    "jobs.azure.backend:AzureBackend.cancels_on_interrupt": "jobs._released.cli:is_local_backend",
+    "jobs.azure.backend:AzureBackend.cancels_on_interrupt": "jobs._released.cli:GOES_ON",
     "jobs.azure.blobs": "jobs.azure._service.blobs",
     "jobs.azure.cloud": "jobs.azure._service.cloud",
     "jobs.azure.downloads": "jobs.azure._results.downloads",
@@ -59,7 +59,7 @@ MOVED: dict[str, str] = {
     "jobs.azure.workspace:Workspace.jobs": "jobs._released.azure:jobs",
     "jobs.azure.workspace:Workspace.properties": "jobs._released.azure:workspace_properties",
     "jobs.azure.workspace:Workspace.run_details": "jobs._released.azure:run_details",
-    "jobs.backend:Backend.cancels_on_interrupt": "jobs._released.cli:is_local_backend",
+    "jobs.backend:Backend.cancels_on_interrupt": "jobs._released.cli:GOES_ON",
     "jobs.backend:Report": "jobs.backend:MetricPoint",
     "jobs.cli.display:summarise_child": "amlstack._following:summarise_child",
     "jobs.cli.following": "jobs.cli._following",
@@ -73,7 +73,7 @@ MOVED: dict[str, str] = {
     "jobs.comparison:Side": "jobs._released.cli:Side",
     "jobs.comparison:compare": "jobs._released.cli:compare",
     "jobs.findings:Findings.object_to": "refuse_unless_forced",
-    "jobs.local.backend:LocalBackend.cancels_on_interrupt": "jobs._released.cli:is_local_backend",
+    "jobs.local.backend:LocalBackend.cancels_on_interrupt": "jobs._released.cli:CANCELS",
     "jobs.local.checks:Env": "jobs.plan.plan:Env",
     "jobs.local.collection": "jobs.local._nodes.collection",
     "jobs.local.conda": "jobs.local._environments.conda",
@@ -150,7 +150,7 @@ MOVED: dict[str, str] = {
     "jobs.spec.job:AnyCase": "jobs.spec._fields:AnyCase",
     "jobs.spec.job:AssetType": "jobs.spec._fields:AssetType",
     "jobs.spec.job:Count": "jobs.spec._fields:Count",
-    "jobs.spec.job:Job": "jobs.spec.job:CommandJob",
+    "jobs.spec.job:Job": "jobs._released.plans:Job",
     "jobs.spec.job:Part": "jobs.spec.job:Model",
     "jobs.spec.load:LoadedPipeline(pipeline)": "job",
     "jobs.spec.load:LoadedPipeline.pipeline": "job",

@@ -8,7 +8,26 @@ from jobs.plan.planner import AnyDraft, Draft
 from jobs.spec._containers import OneJob
 from jobs.spec._layout import Role as Role
 from jobs.spec._layout import Task as Task
-from jobs.spec.job import BaseJob
+from jobs.spec.job import BaseJob, CommandJob
+
+
+class _AnyKindOfJob(type(CommandJob)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, BaseJob) if cls is Job else super().__instancecheck__(instance)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, BaseJob) if cls is Job else super().__subclasscheck__(other)
+
+
+class Job(CommandJob, metaclass=_AnyKindOfJob):
+    """The released class was both the command job and the base of the other kinds."""
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is CommandJob:
+            return dict(self) == dict(other)
+        return super().__eq__(other)
+
+    __hash__ = CommandJob.__hash__
 
 
 def distribution_of(job: BaseJob) -> str | None:

@@ -33,8 +33,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
 
     distribution = job.distribution
     if distribution and distribution.worker_count and follows("distribution", "worker_count"):
-        in_file = replace(job.layout, nodes=_as_node_count(nodes_place.replaced))
-        worker_count = in_file.on_nodes(job.nodes).worker_count
+        worker_count = _worker_count(job, nodes_in_file=nodes_place.replaced)
         job = job.replace(distribution=distribution.replace(worker_count=worker_count))
     elif (
         distribution and gpus_per_node and launches_a_script(job) and distribution.type == "pytorch"
@@ -101,9 +100,13 @@ def _resized(plan: Plan, nodes: int) -> Plan:
     )
 
 
-def _as_node_count(written: object) -> int:
-    """Return the `instance_count` that a file gave, or Azure's default if it gave no valid one."""
+def _worker_count(job: CommandJob, nodes_in_file: object) -> int | None:
+    """Return the job's `worker_count`, scaled from the file's number of nodes to the job's.
+
+    A file that gives no valid `instance_count` states no share for a node, so each gets one worker.
+    """
     try:
-        return Resources.model_validate({"instance_count": written}).instance_count
+        nodes = Resources.model_validate({"instance_count": nodes_in_file or 0}).instance_count
     except ValidationError:
-        return 1
+        return job.nodes
+    return replace(job.layout, nodes=nodes).on_nodes(job.nodes).worker_count

@@ -56,10 +56,7 @@ class PipelinePlan(JobWithSteps[Plan]):
 
     job: Pipeline
     steps: Mapping[str, Plan]
-
-    @property
-    def kind(self) -> str:
-        return self.job.kind
+    kind = "pipeline"
 
     @property
     def versions(self) -> Versions:

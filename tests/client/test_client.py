@@ -2,12 +2,14 @@ import inspect
 import json
 import logging
 import os
+import pickle
 import pydoc
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import amlstack
@@ -34,7 +36,7 @@ def test_help_describes_every_method_and_option():
     methods = [each for name, each in vars(amlstack.Client).items() if not name.startswith("_")]
     assert all(inspect.getdoc(method) for method in methods)
     shown = pydoc.render_doc(amlstack.Client, renderer=pydoc.plaintext)
-    assert "wait(self, name: str, *, timeout" in shown
+    assert "wait(self, name: str | jobs.backend.Run, *, timeout" in shown
     assert [key for key in amlstack.SubmitOptions.__annotations__ if f" {key}: " not in shown] == []
 
 
@@ -114,11 +116,13 @@ def test_findings_go_to_logging_or_to_the_callback_and_are_never_printed(project
     assert [level for level, message in logged if "has a local path" in message] == ["WARNING"]
 
 
-def test_progress_goes_to_logging(project, caplog):
+def test_progress_goes_to_logging_or_to_a_function(project, caplog):
     write_images(project.folder / "photos", 6)
     with caplog.at_level(logging.INFO, "amlstack"):
         assert amlstack.Client().pack_data("photos", "packed") == 6
-    assert caplog.messages == ["Packing 6 images of 3 classes"]
+        said = []
+        amlstack.Client(progress=said.append).pack_data("photos", "again")
+    assert said == caplog.messages == ["Packing 6 images of 3 classes"]
 
 
 def test_check_returns_the_findings_that_submit_raises(project):
@@ -132,12 +136,35 @@ def test_check_returns_the_findings_that_submit_raises(project):
     assert client.check("quickstart").ok
 
 
-def test_a_folder_that_cannot_be_made_is_a_refusal(local):
-    local.job("command: 'true'")
+def test_our_file_errors_are_refusals_and_the_caller_s_are_not(local):
+    local.job("command: echo none")
     client = amlstack.Client()
     name = client.wait(client.submit("job.yml").name).name
     with pytest.raises(amlstack.RefusedError, match="Check the path"):
         client.download(name, "job.yml/below/result")
+    with pytest.raises(FileNotFoundError):
+        client.wait(name, on_log=open)
+
+
+def test_a_refusal_survives_a_process_pool(project):
+    with pytest.raises(amlstack.RefusedError) as refused:
+        amlstack.Client().plan("nothing.yml")
+    copy = pickle.loads(pickle.dumps(refused.value))
+    assert (copy.findings, str(copy)) == (refused.value.findings, str(refused.value))
+
+
+def test_numpy_s_numbers_and_a_home_folder_s_tilde_are_understood(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.folder))
+    project.write("code/run.py")
+    client = amlstack.Client()
+    planned = client.plan(
+        "~/code/run.py", args=np.array([0]), set={"inputs.sizes": [np.int64(1), np.float32(2)]}
+    )
+    assert (planned.job["inputs"]["argument"], planned.job["inputs"]["sizes"]) == ("0", "[1, 2.0]")
+    assert "job.yml" in client.init("~/new")
+    assert (project.folder / "new/job.yml").is_file()
+    with pytest.raises(amlstack.RefusedError, match="Give a whole number"):
+        client.rerun("any", nodes=1.5)
 
 
 def test_a_job_is_followed_waited_for_canceled_and_resumed(local, capfd):
@@ -150,16 +177,16 @@ def test_a_job_is_followed_waited_for_canceled_and_resumed(local, capfd):
         client.wait(name, timeout=0)
     with pytest.raises(amlstack.RefusedError, match="collected at its end"):
         client.download(name)
-    assert client.cancel(name).status == "Canceled"
+    assert client.cancel(client.get(name)).status == "Canceled"
 
     local.write("go")
     seen = []
-    again = client.wait(client.rerun(name, resume=True).name, on_log=seen.append)
+    again = client.wait(client.rerun(name, resume=True, nodes=np.int64(1)), on_log=seen.append)
     assert (again.status, "".join(seen)) == ("Completed", "1\nrank 0")
     assert again == client.get(again.name)
     assert again.model_dump(mode="json") == local.json("show", again.name)
     assert [run.name for run in client.list(max_results=1)] == [again.name]
-    assert client.compare(name, again.name).code.changes == {}
+    assert client.compare(name, again).code.changes == {}
     assert capfd.readouterr() == ("", "")
     assert local.left_running() == []
 
@@ -214,10 +241,11 @@ def test_a_pipeline_s_metrics_are_its_steps(local):
     step = "{command: python a.py, code: src, environment: {image: python}}"
     local.write("job.yml", f"jobs: {{train: {step}}}")
     client = amlstack.Client()
-    run = client.wait(client.submit("job.yml").name)
-    ((name, points),) = client.metrics(run).items()
+    run = client.submit("job.yml")
+    client.wait(run)
+    ((name, points),) = client.metrics(run).items()  # from a Run that has no metrics yet
     assert (name, [(p.step, p.value) for p in points]) == ("train.loss", [(1, 0.5), (2, 1)])
-    with pytest.raises(amlstack.RefusedError, match="logged no 'loss'"):
+    with pytest.raises(amlstack.RefusedError, match=r"logged no 'loss'.*train\.loss"):
         client.metrics(run.name, ["loss"])
     assert "train.loss" in local.cli("show", run.name, "--metric", "train.loss").stdout
 

@@ -3,10 +3,13 @@
 import re
 import shutil
 
+import pytest
 import torch
 
 from tests.project import REPOSITORY
 from tests.stand_in.cluster import Cluster
+
+pytestmark = pytest.mark.slow
 
 
 def run_page(capfd, client="amlstack.Client()"):

@@ -80,7 +80,13 @@ def test_an_old_path_gives_the_very_same_objects_however_it_is_imported():
     assert pickle.loads(b"cjobs.backend\nReport\n.").__name__ == "MetricPoint"
     with mock.patch("jobs.local.machine.LOOPBACK", "patched"):
         assert today.LOOPBACK == "patched"
+    with pytest.MonkeyPatch.context() as patch:
+        for value in ("once", "twice"):
+            patch.setattr("jobs.local.machine.LOOPBACK", value)
+            assert value == today.LOOPBACK
     assert today.LOOPBACK == "127.0.0.1"
+    exec("from jobs.comparison import *", everything)
+    assert everything.keys() >= {"compare", "Comparison"}
     with pytest.raises(ImportError):
         from jobs.local.warden import nothing
     with pytest.raises(ImportError):
@@ -124,6 +130,22 @@ def test_a_program_that_assembles_plans_by_hand_still_works(project):
     loaded = load_job(Request("pipeline"), findings)
     pipeline = PipelinePlan(job=loaded.pipeline, parts={"only": plan})
     assert list(dataclasses.replace(pipeline, parts={"other": plan}).parts) == ["other"]
+
+
+def test_the_released_job_class_is_a_command_job_and_the_base_of_the_others(project):
+    from jobs.spec.passed import PassedJob
+
+    from jobs.local.backend import LocalBackend
+    from jobs.spec.job import Job
+
+    project.job("command: ls")
+    today = project.plan().job
+    assert Job.model_validate(today.to_data()) == today == Job(**today.to_data())
+    assert Job(**today.to_data()) != today.replace(command="pwd")
+    spark = PassedJob(rest={"type": "spark"})
+    assert (isinstance(spark, Job), spark.command, spark.what) == (True, "", "a spark job")
+    assert not isinstance(project.plan(job="pipeline").job, Job)
+    assert LocalBackend.cancels_on_interrupt is True
 
 
 def test_a_program_that_drives_the_command_line_s_parts_still_works(local, capfd):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import timm
 
 from tests.downloads import serving, tgz_of
@@ -12,6 +13,7 @@ from tests.images import write_images
 from tests.stand_in.cluster import Cluster
 
 
+@pytest.mark.slow
 def test_from_real_stack_outputs_to_a_model_that_loads(
     azure, new_stack, python_310, empty_mlflow_database, tmp_path
 ):

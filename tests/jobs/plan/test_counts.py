@@ -67,6 +67,11 @@ def test_tensorflow_keeps_its_workers_for_each_node(project, in_file, workers, n
     assert project.plan("distribution.worker_count=7", nodes=nodes).job.layout.workers == 7
 
 
+def test_a_file_with_no_node_count_gets_one_worker_for_each_node(project):
+    project.job("command: ls\ndistribution: {type: tensorflow, worker_count: 2}")
+    assert [project.plan(nodes=n).job.layout.workers for n in (None, 2, 3)] == [2, 2, 3]
+
+
 def test_parameter_servers_take_the_ranks_after_the_workers():
     layout = Layout(2, "tensorflow", worker_count=4, parameter_servers=1)
     assert [(task.node, task.local_rank, task.role) for task in layout.tasks] == [
