@@ -144,7 +144,7 @@ class AzureJob(SubmittedJob):
     @classmethod
     def from_history(cls, workspace: Workspace, run: Json, plan: Plan | None) -> Self:
         """Return a step or a trial, given its JSON in the run history."""
-        completed = _with_defaults(run, status="Unknown", createdUtc=datetime.now(UTC))
+        completed = _with_defaults(run, status="Unknown")
         parsed = replies.parse(replies.HistoryRun, completed, "read the run")
         return cls._of(SubmittedJob(workspace, JobDescription.from_run(parsed, plan)))
 

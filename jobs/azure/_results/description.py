@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Self
 
 from jobs.azure._service import replies
@@ -79,7 +79,7 @@ class JobDescription:
             name=reused_run or run.run_id,
             kind=plan.kind if plan else "command",
             status=_status(run.status),
-            created=run.created_utc,
+            created=run.created_utc or run.start_time_utc or datetime.now(UTC),
             started=_recorded_time(run.properties, "StartTimeUtc") or run.start_time_utc,
             ended=_recorded_time(run.properties, "EndTimeUtc") or run.end_time_utc,
             display_name=run.display_name,

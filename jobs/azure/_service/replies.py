@@ -269,7 +269,7 @@ class HistoryRun(Reply):
 
     run_id: str
     status: str
-    created_utc: Time
+    created_utc: Time | None = None  # The recordings have it for steps, but have no trial.
     start_time_utc: Time | None = None
     end_time_utc: Time | None = None
     parent_run_id: str | None = None

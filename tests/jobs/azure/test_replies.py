@@ -204,3 +204,9 @@ def test_the_registrys_token_is_read_and_never_shown():
     reply = replies.parse(replies.RegistryToken, {"refresh_token": "secret"}, "log in")
     assert reply.refresh_token == "secret"
     assert "secret" not in repr(reply)
+
+
+def test_a_trial_with_no_creation_time_is_still_described():
+    run = {"runId": "sweep_0", "status": "Running", "startTimeUtc": "2024-01-05T10:39:00Z"}
+    described = JobDescription.from_run(replies.parse(replies.HistoryRun, run, "read it"), None)
+    assert described.created.isoformat() == "2024-01-05T10:39:00+00:00"
