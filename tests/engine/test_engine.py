@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.engine.stack import POLICY_PACK
 
 WORKSPACE = "machinelearningservices:Workspace"
@@ -46,6 +48,7 @@ def test_the_life_of_a_stack(new_stack):
     assert stack.outputs().workspace != first.workspace
 
 
+@pytest.mark.slow
 def test_the_policy_pack_passes_dev_and_stops_a_violation(new_stack):
     stack = new_stack("dev")
     preview = stack.pulumi("preview", "--policy-pack", POLICY_PACK)
@@ -64,6 +67,7 @@ def test_the_policy_pack_passes_dev_and_stops_a_violation(new_stack):
     assert stack.in_azure() == {}
 
 
+@pytest.mark.slow
 def test_prod_passes_the_policies_and_cannot_be_destroyed(new_stack):
     stack = new_stack("prod")
     stack.pulumi("preview", "--policy-pack", POLICY_PACK)

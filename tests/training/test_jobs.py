@@ -108,6 +108,7 @@ def test_the_quickstart_learns_and_an_eviction_changes_no_bit(local):
     assert len(weights) == 1
 
 
+@pytest.mark.slow
 def test_imagenette_takes_steps_of_resnet_rs50_on_a_folder_of_jpegs(local):
     write_images(local.folder / "photos", 12, size=(96, 72))
     small = ["inputs.epochs=1", "inputs.image_size=64", "inputs.batch_size=2", "inputs.workers=1"]
@@ -118,6 +119,7 @@ def test_imagenette_takes_steps_of_resnet_rs50_on_a_folder_of_jpegs(local):
     assert run["metrics"]["val_samples"] == 3
 
 
+@pytest.mark.slow
 def test_shards_and_folders_train_to_the_same_bytes(local):
     write_images(local.folder / "photos", 40)
     local.cli("data", "pack", "photos", "packed")

@@ -211,6 +211,7 @@ def test_an_automl_job_passes_through_with_its_data_uploaded(azure):
     assert list(azure.storage.files(sent["taskDetails"]["trainingData"]["uri"])) == ["MLTable"]
 
 
+@pytest.mark.slow
 def test_microsofts_other_jobs_arrive(azure, conformance_dir):
     cpu, gpu = (azure.outputs["clusters"][name] for name in ("cpu", "t4"))
     named = {"cpu-cluster": cpu, "gpu-cluster": gpu | {"size": gpu["size"] | {"gpus": 2}}}

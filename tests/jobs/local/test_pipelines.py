@@ -202,6 +202,7 @@ def test_what_only_azure_runs_is_refused_by_name(local):
         assert f"job.yml:{line}: error: This is {what}, which only Azure can run" in said
 
 
+@pytest.mark.slow
 def test_microsofts_shell_pipelines_give_the_right_outputs(local, conformance_dir, capfd):
     files = {
         file.stem if file.stem != "pipeline" else file.parent.name: file

@@ -147,6 +147,7 @@ def test_a_policy_is_checked_at_multiples_after_its_delay():
     assert [interval for interval in range(1, 11) if is_checked_at(policy, interval)] == [6, 8, 10]
 
 
+@pytest.mark.slow
 def test_a_sweep_step_stops_a_bad_trial_and_hands_on_the_best_ones_output(local):
     local.write("src/report.py", REPORT)
     local.write(
