@@ -183,7 +183,6 @@ class Client:
         `timeout` seconds this raises TimeoutError. Neither that nor an interrupt stops the job, so
         you can wait again.
         """
-
         name, followed = name_of(name), rank if on_log else None
 
         def log() -> Generator[str, None, Run]:
@@ -274,10 +273,11 @@ class Client:
 
         On a stack, either name may be a local job's, to compare a job with its rehearsal.
         """
-        chosen, local_names = self._stack.backend(), settings.local_job_names(self._stack.home)
+        chosen = self._stack.backend()
+        rehearsals = [] if self.is_local else settings.local_job_names(self._stack.home)
 
         def load(name: str) -> ComparedJob:
-            backend = self._stack.local_backend() if name in local_names else chosen
+            backend = self._stack.local_backend() if name in rehearsals else chosen
             return ComparedJob.load(backend, name)
 
         return compare_jobs(load(name_of(first)), load(name_of(second)))

@@ -127,7 +127,7 @@ class JobFolder:
     @classmethod
     def all(cls, home: Path) -> list[Self]:
         """Return the folder of every job in the home, steps and trials included."""
-        return [cls(record.parent) for record in home.glob("jobs/*/job.json")]
+        return [cls(home / "jobs" / name) for name in settings.local_job_names(home)]
 
     @classmethod
     def create(cls, home: Path, job: Labelled) -> Self:
