@@ -3,11 +3,13 @@
 from amlstack._client import Client as Client
 from amlstack._options import JobOptions as JobOptions
 from amlstack._options import SubmitOptions as SubmitOptions
+from amlstack._registering import RegisteredModel as RegisteredModel
 from amlstack._results import BuiltImage as BuiltImage
 from amlstack._results import CheckResult as CheckResult
 from amlstack._results import Diagnosis as Diagnosis
 from amlstack._results import DryRun as DryRun
 from amlstack._results import PushedAsset as PushedAsset
+from amlstack._secrets import Secret as Secret
 from amlstack._submitting import UnconfirmedJobError as UnconfirmedJobError
 from amlstack._verify.outcomes import Outcome as Outcome
 from amlstack._verify.outcomes import Verdict as Verdict

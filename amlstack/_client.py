@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar, Unpack
 
-from amlstack import _following, _outputs, _preparing, _submitting
+from amlstack import _following, _outputs, _preparing, _registering, _secrets, _submitting
 from amlstack._accepting import STRICT_ERROR, Accepted, has_warning, refuse_warnings
 from amlstack._options import (
     JobOptions,
@@ -24,8 +24,10 @@ from amlstack._options import (
     check_names,
     name_of,
 )
+from amlstack._registering import RegisteredModel
 from amlstack._reporting import ProgressMessages, log_finding, log_message, refusing_file_errors
 from amlstack._results import BuiltImage, CheckResult, Diagnosis, DryRun, PushedAsset
+from amlstack._secrets import Secret
 from amlstack._stack import ChosenStack, command_on_stack
 from amlstack._verify.outcomes import Outcome, Verification
 from jobs import settings
@@ -112,6 +114,11 @@ class Client:
             force: Turn the preflight's refusals into warnings.
             strict: Refuse the job if there is a warning before it starts. Those that come later
                 are in its `all_warnings`.
+            variables: Environment variables, as in {"LOG_LEVEL": "debug"}. A name alone, in a
+                list, takes this process's value.
+            variable_files: Files of NAME=VALUE lines, as `.env` files are written.
+            secrets: The names of variables whose values are never stored or shown. A local job
+                takes them from this process's environment, and a stack's from its vault.
 
         For a script:
             args: Its arguments, as in ["--lr", 0.1].
@@ -316,6 +323,35 @@ class Client:
             return ComparedJob.load(backend, name)
 
         return compare_jobs(load(name_of(first)), load(name_of(second)))
+
+    @refusing_file_errors()
+    def register(
+        self, name: str | Run, model: str, *, output: str | None = None
+    ) -> RegisteredModel:
+        """Make a completed job's output the next version of a model, and return that version.
+
+        A sweep's output is that of its best trial. `output` chooses among several. A later job can
+        take the model as the input `azureml:MODEL@latest`.
+        """
+        findings = Findings()
+        registered = _registering.register(self._stack, name_of(name), model, output, findings)
+        self._report(findings)
+        return registered
+
+    @refusing_file_errors()
+    def set_secret(self, name: str, value: str) -> None:
+        """Store a secret in the stack's vault, for jobs that name it in `secrets`."""
+        _secrets.set_secret(self._stack, name, value, self._report)
+
+    @refusing_file_errors()
+    def list_secrets(self) -> builtins.list[Secret]:
+        """Return the secrets in the stack's vault, without their values."""
+        return _secrets.list_secrets(self._stack)
+
+    @refusing_file_errors()
+    def delete_secret(self, name: str) -> None:
+        """Remove a secret from the stack's vault."""
+        _secrets.delete_secret(self._stack, name, self._report)
 
     @refusing_file_errors()
     def push_data(

@@ -32,6 +32,9 @@ class JobOptions(TypedDict, total=False):
     outputs: Sequence[str]
     pipeline: str | None
     params: Pairs
+    variables: Pairs
+    variable_files: Sequence[StrPath]
+    secrets: Sequence[str]
 
 
 class SubmitOptions(JobOptions, total=False):
@@ -69,6 +72,11 @@ def as_request(job: StrPath, options: JobOptions) -> Request:
         data=_pairs("data", options.get("data")),
         outputs=as_words("outputs", options.get("outputs")),
         arguments=as_words("args", options.get("args")),
+        variables=_pairs("variables", options.get("variables")),
+        variable_files=[
+            as_path(each) for each in as_words("variable_files", options.get("variable_files"))
+        ],
+        secrets=as_words("secrets", options.get("secrets")),
     )
 
 

@@ -29,6 +29,7 @@ class ClusterOutput(_Output):
     max_nodes: int
     priority: Literal["dedicated", "spot"]
     size: Hardware
+    has_identity: bool = True  # without one, its nodes can't read a secret
 
     @classmethod
     def describing(cls, cluster: ClusterConfig, name: str) -> Self:
@@ -82,6 +83,9 @@ class StackOutputs(_Output):
     location: str
     workspace: str
     registry_login_server: str
+    secrets_vault: str | None = None  # the name of the key vault for jobs' secrets
+    default_datastore: str = "workspaceblobstore"
+    made_by_pulumi: bool = True  # False for a team's own workspace, which we only describe
     default_cluster: str | None = None
     clusters: dict[str, ClusterOutput] = {}  # by logical name
     data_assets: dict[str, AssetOutput] = {}

@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from jobs.azure._preflight.quota import Quota
     from jobs.azure._results.history import RunHistory
     from jobs.azure._results.logs import RankLog
+    from jobs.azure._results.models import AzureModels
     from jobs.azure._service.job_replies import Job
+    from jobs.azure._service.vault import Vault
     from jobs.azure._service.workspace import Workspace
 
 
@@ -133,11 +135,9 @@ class AzureBackend:
 
     def _preflight_lookups(self, draft: AnyDraft) -> list[Lookup]:
         """Return all the lookups that can be made before anything is staged."""
-        from jobs.azure._service.workspace import OUR_FILES
-
         workspace, drafts = self._unchecked_workspace, draft.all_jobs.values()
         used = (asset for each in drafts for _, asset in self.assets.used_by(each.job))
-        uris = {OUR_FILES, *(asset.declared.path for asset in used)}
+        uris = {workspace.our_files, *(asset.declared.path for asset in used)}
         folders = [functools.partial(workspace.folder, uri) for uri in uris]
         return [lambda: self._quota, *folders, *pinning.lookups(drafts, workspace)]
 
@@ -271,6 +271,20 @@ class AzureBackend:
         from jobs.azure._submit.assets import Staging
 
         return Staging(self.workspace, asset, thorough=True).stage(self._home, self._progress)
+
+    @property
+    def models(self) -> "AzureModels":
+        """The workspace's registry of models."""
+        from jobs.azure._results.models import AzureModels
+
+        return AzureModels(self.workspace, self._history)
+
+    @property
+    def vault(self) -> "Vault":
+        """The key vault that holds the secrets of the stack's jobs."""
+        from jobs.azure._service.vault import Vault
+
+        return Vault.of(self._stack, self._shared_session.logged_in())
 
     def push_image(self, plan: Plan) -> str:
         """Build the plan's image here, push it to the stack's registry, and return its name."""

@@ -13,7 +13,7 @@ from jobs.azure._preflight.quota import Quota
 from jobs.azure._service import replies
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.session import Session, status_behind
-from jobs.azure._service.workspace import OUR_FILES, Workspace
+from jobs.azure._service.workspace import Workspace
 from jobs.azure._stack_quota import StackQuota, claims_of
 from jobs.findings import Findings, RefusedError
 from jobs.stacks.project import StackFile
@@ -146,7 +146,7 @@ class Doctor:
             )
             return
         # Even the Owner role gives no right to blobs, so we try storage rather than read roles.
-        workspace.folder(OUR_FILES).list(most=1)
+        workspace.folder(workspace.our_files).list(most=1)
         if grants:
             yield "you may submit jobs and reach storage"
         else:

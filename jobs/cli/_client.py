@@ -29,4 +29,7 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         data=args.data,
         outputs=args.outputs,
         args=args.arguments,
+        variables=getattr(args, "variables", ()),
+        variable_files=getattr(args, "variable_files", ()),
+        secrets=getattr(args, "secrets", ()),
     )

@@ -1,6 +1,8 @@
 """What the Tab key offers. It must be quick, so it asks neither Azure nor Pulumi."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from jobs import settings
 from jobs.shipped import builtin_names
@@ -24,3 +26,8 @@ def jobs_to_submit(prefix: str, **_: object) -> list[str]:
         if entry.is_dir() or entry.suffix in (".py", ".yaml", ".yml"):
             found.append(f"{folder}{entry.name}{'/' * entry.is_dir()}")
     return found
+
+
+def complete_with(action: Any, completer: Callable[..., list[str]]) -> None:
+    """Have the Tab key offer a completer's words for one of a parser's arguments."""
+    action.completer = completer

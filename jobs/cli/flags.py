@@ -3,11 +3,11 @@
 import argparse
 import contextlib
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jobs.cli import completers
+from jobs.cli._job_flags import add_job_to_submit, add_jobs_to_check, add_requirements, add_set
 from jobs.cli.terminal import print_result
 
 Parser = argparse.ArgumentParser
@@ -48,10 +48,6 @@ def _give_examples(parser: Parser, *examples: str) -> None:
     parser.epilog = f"example{'s' * (len(examples) > 1)}:{''.join(lines)}"
 
 
-def _complete_with(action: Any, completer: Callable[..., list[str]]) -> None:
-    action.completer = completer
-
-
 def _command(verbs: Any, name: str, summary: str, *examples: str) -> Parser:
     description = f"{summary[0].upper()}{summary[1:]}."
     parser: Parser = verbs.add_parser(name, help=summary, description=description, **_STYLE)
@@ -66,7 +62,7 @@ def _verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = 
         stack = parser.add_argument(
             "--stack", metavar="NAME", help="a Pulumi stack; default: local"
         )
-        _complete_with(stack, completers.stack_names)
+        completers.complete_with(stack, completers.stack_names)
         parser.add_argument(
             "--stack-outputs",
             type=Path,
@@ -82,7 +78,7 @@ def _job_verb(verbs: Any, name: str, summary: str, example: str = "") -> Parser:
     """Add a verb that takes a job's name."""
     parser = _verb(verbs, name, summary, f"NAME {example}")
     job = parser.add_argument("name", metavar="NAME", help="the job's name, as `list` shows it")
-    _complete_with(job, completers.job_names)
+    completers.complete_with(job, completers.job_names)
     return parser
 
 
@@ -94,19 +90,13 @@ def _add_starting_verbs(verbs: Any) -> None:
         "train.py --nodes 2 --data images=./photos --output checkpoints -- --lr 0.1",
         "job.yml --stack dev --nodes 2 --set inputs.lr=0.1",
     )
-    either = submit.add_mutually_exclusive_group()
-    kinds = "a Python script, a YAML file, a Kedro project or a built-in job"
-    job = either.add_argument("job", nargs="?", metavar="JOB", help=kinds)
-    either.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
     submit.add_argument("--dry-run", action="store_true", help="print the job file and run nothing")
     submit.add_argument(
         "--env", choices=["host", "conda", "container"], help="locally; default: host"
     )
     check = _verb(verbs, "check", "validate jobs, and run nothing", "jobs/*.yml", on_stack=False)
-    for action in (job, check.add_argument("jobs", nargs="+", metavar="JOB", help=kinds)):
-        _complete_with(action, completers.jobs_to_submit)
-    for parser in (submit, check):
-        _add_job_options(parser)
+    add_job_to_submit(submit)
+    add_jobs_to_check(check)
 
     rerun = _job_verb(verbs, "rerun", "run a job again, from the versions that it ran from")
     rerun.add_argument("--nodes", type=int, metavar="N", help="run it on another number of nodes")
@@ -137,30 +127,6 @@ def _add_starting_verbs(verbs: Any) -> None:
         parser.add_argument("--strict", action="store_true", help="fail on any warning")
 
 
-def _add_job_options(parser: Parser) -> None:
-    _add_set(parser)
-    _add_requirements(parser)
-    parser.add_argument(
-        "--nodes", type=int, metavar="N", help="the number of nodes; process counts follow it"
-    )
-    parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
-    repeatable: dict[str, Any] = {"action": "append", "default": []}
-    script = parser.add_argument_group("for a script, whose own arguments follow --")
-    script.add_argument(
-        "--data", metavar="NAME=PATH", help="a path or an asset, passed as --NAME", **repeatable
-    )
-    script.add_argument(
-        "--output",
-        dest="outputs",
-        metavar="NAME",
-        help="a folder that outlives an eviction, passed as --NAME",
-        **repeatable,
-    )
-    kedro = parser.add_argument_group("for a Kedro project, as in `kedro run`")
-    kedro.add_argument("--pipeline", metavar="NAME", help="which of its pipelines")
-    kedro.add_argument("--params", metavar="KEY=VALUE,...", help="its parameters", **repeatable)
-
-
 def _add_job_verbs(verbs: Any) -> None:
     listing = _verb(verbs, "list", "list jobs, the newest first", "--stack dev")
     listing.add_argument("--max-results", type=int, default=100, metavar="N", help="default: 100")
@@ -176,7 +142,7 @@ def _add_job_verbs(verbs: Any) -> None:
     compare = _verb(verbs, "compare", "show what differs between two jobs", "NAME OTHER")
     for name in ("A", "B"):
         job = compare.add_argument(name.lower(), metavar=name, help="a job's name")
-        _complete_with(job, completers.job_names)
+        completers.complete_with(job, completers.job_names)
     ui = _command(verbs, "ui", "serve MLflow's own UI for the local jobs", "--port 5001")
     ui.add_argument("--port", type=int, default=5000, metavar="N", help="default: 5000")
     logs = _job_verb(verbs, "logs", "print a rank's log", "--follow --rank 1")
@@ -187,6 +153,9 @@ def _add_job_verbs(verbs: Any) -> None:
     download.add_argument(
         "-p", "--download-path", type=Path, metavar="DIR", help="a new folder; default: ./NAME"
     )
+    register = _job_verb(verbs, "register", "make a job's output a model", "--as classifier")
+    register.add_argument("--as", dest="model", required=True, metavar="MODEL", help="its name")
+    register.add_argument("--output", metavar="KEY", help="which output, if the job has several")
 
 
 def _add_stack_verbs(verbs: Any) -> None:
@@ -208,8 +177,17 @@ def _add_stack_verbs(verbs: Any) -> None:
     build.add_argument(
         "job", nargs="?", default="imagenette", metavar="JOB", help="default: our image"
     )
-    _add_set(build)
-    _add_requirements(build)
+    add_set(build)
+    add_requirements(build)
+
+    secret = actions("secret", "keep a stack's secrets", "set HF_TOKEN --stack dev")
+    summary = "store a secret, from a prompt or standard input"
+    store = _verb(secret, "set", summary, "HF_TOKEN --stack dev", "HF_TOKEN --from-env --stack dev")
+    store.add_argument("--from-env", action="store_true", help="take the shell's variable NAME")
+    _verb(secret, "list", "list the secrets' names", "--stack dev")
+    delete = _verb(secret, "delete", "delete a secret", "HF_TOKEN --stack dev")
+    for parser in (store, delete):
+        parser.add_argument("name", metavar="NAME", help="as a job names it in --secret")
 
     _verb(verbs, "doctor", "check tools, login, providers, roles and quota", "--stack dev")
     _add_verify(verbs)
@@ -256,24 +234,3 @@ def _seconds(text: str) -> float:
         if 0 < float(text) < math.inf:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} isn't a number of seconds above 0")
-
-
-def _add_set(parser: Parser) -> None:
-    parser.add_argument(
-        "--set",
-        dest="overrides",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="change keys of the job; null removes one",
-    )
-
-
-def _add_requirements(parser: Parser) -> None:
-    parser.add_argument(
-        "--requirements",
-        type=Path,
-        metavar="FILE",
-        help="packages to layer on the image: a requirements file, a pyproject.toml or its lock",
-    )

@@ -17,6 +17,7 @@ from jobs.plan._files.sources import SourceFinder, Sources
 from jobs.plan._files.tree import all_files
 from jobs.plan._loading import load_request
 from jobs.plan._packages.comparison import check_imports
+from jobs.plan._secrets import check_secrets
 from jobs.plan.counts import follow_node_count
 from jobs.plan.plan import AnyPlan
 from jobs.spec._containers import JobWithSteps, OneJob, StepName
@@ -102,6 +103,7 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
             sources = dataclasses.replace(sources, requirements=requirements)
         with findings.in_step(step):
             check_inputs(job, one.document, findings)
+            sources = check_secrets(one, sources, findings)
             if not findings.refused:  # Otherwise the snapshot may lack files for that reason.
                 reported = check_files(job, one.document, sources, findings)
                 if builds_images:  # Otherwise the rehearsal sees what is imported.

@@ -11,6 +11,7 @@ from jobs.spec._conda import CondaFiles
 from jobs.spec._containers import JobWithSteps, OneJob
 from jobs.spec._loaders import Loader, include_environment, loader_for_file
 from jobs.spec._sdk_reading import warn_of_changed_values
+from jobs.spec._variables import read_variables, set_variables
 from jobs.spec.document import Document, Unquoted
 from jobs.spec.known_keys import conform
 from jobs.spec.overrides import apply_overrides
@@ -34,10 +35,13 @@ class Request:
     requirements: Path | None = None  # to layer on the job's image
     kedro_pipeline: str | None = None
     kedro_params: Sequence[str] = ()
-    # The rest are only for a script.
+    # The next three are only for a script.
     data: Sequence[str] = ()  # each is NAME=PATH
     outputs: Sequence[str] = ()  # the names of mounted outputs
     arguments: Sequence[str] = ()  # what follows `--`
+    variables: Sequence[str] = ()  # each is NAME=VALUE, or a name whose value the shell has
+    variable_files: Sequence[Path] = ()
+    secrets: Sequence[str] = ()  # the names of variables
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ def load_document(
         loader.prepare_file(document, findings)
         _set_compute(document, ("compute",), request)
         _set_nodes(document, request, findings)
+        _set_variables([document], request, findings)
         loaded = _load_one(loader, document, CondaFiles(findings), findings, builtin)
     jobs = ((each.job, each.document) for each in loaded.all_jobs.values())
     warn_of_changed_values(jobs, findings)
@@ -135,6 +140,7 @@ def _load_pipeline(
     _set_compute(document, default, request)
     steps, outputs = flattener.flatten(document)
     _apply_to_steps(steps, document, request, findings)
+    _set_variables([each.document for each in steps.values()], request, findings)
 
     own = document.below()
     for key in ("type", "jobs", "component", "compute", "inputs", "outputs"):
@@ -187,6 +193,11 @@ def _set_compute(document: Document, at: tuple[str, ...], request: Request) -> N
     if request.compute:
         compute = f"azureml:{request.compute.removeprefix('azureml:')}"
         document.override(at, compute, "--compute")
+
+
+def _set_variables(documents: list[Document], request: Request, findings: Findings) -> None:
+    given = read_variables(request.variable_files, request.variables, request.secrets, findings)
+    set_variables(documents, given, findings)
 
 
 def _set_nodes(document: Document, request: Request, findings: Findings) -> None:

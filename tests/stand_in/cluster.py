@@ -141,6 +141,7 @@ class Cluster:
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "MLFLOW_DISABLE_TELEMETRY": "true",
+            **self._service.vaults.node_variables(),
             **tracking,
             **properties.get("environmentVariables", {}),
         }

@@ -28,6 +28,7 @@ def running(folder):
     cloud = dict.fromkeys(names, server.url) | {
         "aml_resource_id": f"{server.url}/studio",
         "blob_endpoint": f"{server.url}/{{account}}",
+        "vault_endpoint": f"{server.url}/vaults/{{vault}}",
     }
     (folder / "cloud.json").write_text(json.dumps(cloud))
     az = folder / "bin" / "az"

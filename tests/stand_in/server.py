@@ -154,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
             body, self.close_connection = body[: len(body) // 2], True
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_GET = do_PUT = do_POST = do_HEAD = do_PATCH = _serve  # noqa: N815
+    do_GET = do_PUT = do_POST = do_HEAD = do_PATCH = do_DELETE = _serve  # noqa: N815
 
     def _body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -177,6 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
                 container, _, name = request.path.removeprefix(f"/{ACCOUNT}/").partition("/")
                 server.service.storage.add_directories(container, name)
             return self._pass_to_storage(request)
+        if request.path.startswith(("/vaults/", "/identity/")):
+            return server.service.vaults.answer(request, server)
         if request.path.startswith("/v2"):
             login = base64.b64decode(authorization.removeprefix("Basic ")).decode()
             if not login.endswith(f":{REGISTRY_TOKEN}"):

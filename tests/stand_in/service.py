@@ -7,8 +7,10 @@ import re
 from tests.stand_in.answers import PROVIDER, found, now, page
 from tests.stand_in.assets import Assets
 from tests.stand_in.history import History, default_output
+from tests.stand_in.models import Models
 from tests.stand_in.server import ServiceError
 from tests.stand_in.subscription import Subscription
+from tests.stand_in.vaults import Vaults
 
 
 class Service:
@@ -26,6 +28,7 @@ class Service:
         self.registry = self.library.registry
         self.jobs = {}
         self.history, self.subscription = History(self), Subscription()
+        self.models, self.vaults = Models(self), Vaults(self, outputs)
         self.on_job = lambda job: None
 
     def answer(self, request):
@@ -38,6 +41,7 @@ class Service:
             f"GET {workspace}/jobs/([^/]+)": self._job,
             f"PUT {workspace}/jobs/([^/]+)": self._put_job,
             f"POST {workspace}/jobs/([^/]+)/cancel": self._cancel,
+            **self.models.routes(),
             **self.library.routes(),
             **self.history.routes(),
             **self.subscription.routes(),

@@ -53,6 +53,11 @@ class Workspace:
         self.has_code = functools.cache(self._has_code)
         self.runs = Runs(session, self.id, self.read)
 
+    @property
+    def our_files(self) -> str:
+        """The URI of the folder in which we keep plans, build contexts and uploaded inputs."""
+        return f"azureml://datastores/{self.outputs.default_datastore}/paths/amlstack"
+
     def _read(self) -> replies.WorkspaceResource:
         """Return the workspace's own resource, and refuse if it doesn't exist."""
         found = self.session.get(

@@ -1,0 +1,93 @@
+"""The flags that name a job and shape it."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jobs.cli import completers
+
+Parser = argparse.ArgumentParser
+_KINDS = "a Python script, a YAML file, a Kedro project or a built-in job"
+
+
+def add_job_to_submit(submit: Parser) -> None:
+    """Add the ways to name the one job that `submit` runs, and the flags that shape it."""
+    either = submit.add_mutually_exclusive_group()
+    job = either.add_argument("job", nargs="?", metavar="JOB", help=_KINDS)
+    either.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
+    completers.complete_with(job, completers.jobs_to_submit)
+    _add_job_options(submit)
+
+
+def add_jobs_to_check(check: Parser) -> None:
+    """Add the jobs that `check` validates, and the flags that shape them."""
+    jobs = check.add_argument("jobs", nargs="+", metavar="JOB", help=_KINDS)
+    completers.complete_with(jobs, completers.jobs_to_submit)
+    _add_job_options(check)
+
+
+def _add_job_options(parser: Parser) -> None:
+    add_set(parser)
+    add_requirements(parser)
+    parser.add_argument(
+        "--nodes", type=int, metavar="N", help="the number of nodes; process counts follow it"
+    )
+    parser.add_argument("--compute", metavar="NAME", help="the cluster; ignored locally")
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
+    variables = parser.add_argument_group("environment variables")
+    variables.add_argument(
+        "--var",
+        dest="variables",
+        metavar="NAME[=VALUE]",
+        help="default: the shell's value",
+        **repeatable,
+    )
+    variables.add_argument(
+        "--var-file",
+        dest="variable_files",
+        metavar="FILE",
+        help="a file of NAME=VALUE lines",
+        **repeatable,
+    )
+    variables.add_argument(
+        "--secret",
+        dest="secrets",
+        metavar="NAME",
+        help="never stored or shown; from the shell, or from the stack's vault",
+        **repeatable,
+    )
+    script = parser.add_argument_group("for a script, whose own arguments follow --")
+    script.add_argument(
+        "--data", metavar="NAME=PATH", help="a path or an asset, passed as --NAME", **repeatable
+    )
+    script.add_argument(
+        "--output",
+        dest="outputs",
+        metavar="NAME",
+        help="a folder that outlives an eviction, passed as --NAME",
+        **repeatable,
+    )
+    kedro = parser.add_argument_group("for a Kedro project, as in `kedro run`")
+    kedro.add_argument("--pipeline", metavar="NAME", help="which of its pipelines")
+    kedro.add_argument("--params", metavar="KEY=VALUE,...", help="its parameters", **repeatable)
+
+
+def add_set(parser: Parser) -> None:
+    parser.add_argument(
+        "--set",
+        dest="overrides",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change keys of the job; null removes one",
+    )
+
+
+def add_requirements(parser: Parser) -> None:
+    parser.add_argument(
+        "--requirements",
+        type=Path,
+        metavar="FILE",
+        help="packages to layer on the image: a requirements file, a pyproject.toml or its lock",
+    )
