@@ -15,6 +15,7 @@ from jobs.backend import Run, Status
 from jobs.findings import Findings
 from jobs.plan.plan import AnyPlan
 from jobs.spec._containers import StepName
+from jobs.spec._secrets import unwrap_command
 from jobs.spec.job import CommandJob, is_remote
 
 _LARGEST_RECORD = 64 * 2**20
@@ -133,7 +134,11 @@ def _records_of(plan: AnyPlan, home: Path) -> Iterator[_Record]:
 def _compare(record: _Record, plan: AnyPlan) -> _Differences:
     then = record.all_jobs
     now = {step: each.job for step, each in plan.all_jobs.items()}
-    commands = {step: job.command for step, job in now.items() if isinstance(job, CommandJob)}
+    commands = {
+        step: unwrap_command(job.command)
+        for step, job in now.items()
+        if isinstance(job, CommandJob)
+    }
     nodes = [(then[step].resources.instance_count, now[step].nodes) for step in then.keys() & now]
     return _Differences(
         command={step: job.command for step, job in then.items()} != commands,

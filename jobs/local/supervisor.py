@@ -15,6 +15,7 @@ from jobs.local._nodes.folders import Nodes, make_links_folder
 from jobs.local._ranks.group import Rank, Ranks
 from jobs.local._ranks.launch import running_ranks
 from jobs.local._ranks.processes import GRACE_SECONDS, TOKEN_VARIABLE
+from jobs.local._secrets import masked
 from jobs.local._tracking.runs import tracked
 from jobs.local._watch.watch import Watch
 from jobs.local.store import JobFolder, Record, now
@@ -45,7 +46,8 @@ class Supervisor:
             watch = Watch(nodes, record, tracking_variables["MLFLOW_TRACKING_URI"])
             outcome = self._run_attempts(nodes, watch, tracking_variables | job_variables)
         self._folder.update(status=Status.FINALIZING)
-        return outcome._replace(warnings=(*outcome.warnings, *watch.warnings))
+        seen = (masked(warning, self._job) for warning in watch.warnings)
+        return outcome._replace(warnings=(*outcome.warnings, *seen))
 
     def _run_attempts(self, nodes: Nodes, watch: Watch, job_variables: dict[str, str]) -> Outcome:
         record = self._folder.update(started=now())
@@ -87,7 +89,8 @@ class Supervisor:
                 Status.FAILED, "It took files from an input, so it wasn't restarted."
             )
         if outcome and outcome.failure and not outcome.failure.diagnosis:
-            outcome.failure.diagnosis = watch.cause_of(outcome.failure)
+            cause = watch.cause_of(outcome.failure)
+            outcome.failure.diagnosis = cause and masked(cause, self._job)
         return outcome
 
     def _await_end(

@@ -1,5 +1,111 @@
-"""Check a job's secrets."""
+"""Check a job's secrets, and look for tokens that it would store as plain text."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+
+from jobs.findings import Findings
+from jobs.plan._files.sources import Sources
+from jobs.shipped import PACKAGES_FOLDER
+from jobs.spec import _secrets
+from jobs.spec._tokens import kind_of_token_in
+from jobs.spec.document import Document, KeyPath, dotted
+from jobs.spec.job import BaseJob, is_remote
+from jobs.spec.load import LoadedJob
+
+_SHORTEST_TO_LOOK_FOR = 12  # A shorter value, such as "postgres", may be anywhere by chance.
 
 
-def check_secrets(loaded, sources, findings):
-    return sources
+def check_secrets(loaded: LoadedJob, sources: Sources, findings: Findings) -> Sources:
+    """Report what is wrong with a job's secrets, and return its files with the node's script."""
+    job, document = loaded.job, loaded.document
+    _check_texts(job, document, findings)
+    secrets = _secrets.secrets_of(job)
+    if not secrets:
+        return sources
+    _check_collisions(job, document, findings)
+    if job.code and is_remote(job.code):
+        findings.refuse(
+            document.where("code"),
+            "A job with secrets needs local code, as the script that fetches them travels in its "
+            "snapshot. Check the code out, and name that folder.",
+        )
+        return sources
+    for where, message in values_in_files(job, sources):
+        findings.warn(where, message)
+    script = {_secrets.NODE_SCRIPT: PACKAGES_FOLDER / _secrets.NODE_SCRIPT}
+    return dataclasses.replace(sources, code=(sources.code or {}) | script)
+
+
+def values_in_files(job: BaseJob, sources: Sources) -> Iterator[tuple[str, str]]:
+    """Yield the place and a message for each file to be uploaded that has a secret's value.
+
+    Only the values that the shell has are known here.
+    """
+    values = {variable: os.fsencode(value) for variable, value in _telling_values(job).items()}
+    files = [*(sources.code or {}).items(), *(sources.environment or {}).items()] if values else []
+    for name, file in files:
+        content = file.read_bytes()
+        for variable in (variable for variable, value in values.items() if value in content):
+            yield (
+                name,
+                f"This file has the value of the secret {variable}, and is copied with the job. "
+                "Read the variable there instead, or add the file to .amlignore.",
+            )
+
+
+def _telling_values(job: BaseJob) -> dict[str, str]:
+    values = {variable: value.strip() for variable, value in _secrets.values_in_shell(job).items()}
+    return {key: value for key, value in values.items() if len(value) >= _SHORTEST_TO_LOOK_FOR}
+
+
+def _check_texts(job: BaseJob, document: Document, findings: Findings) -> None:
+    """Look through all that is stored with a job. No finding repeats the text that it is about."""
+    secrets, values = _secrets.secrets_of(job), _telling_values(job)
+    for path, text in document.texts():
+        if path[:-1] == ("environment_variables",) and path[-1] in secrets:
+            continue
+        where, what = document.where(*path), _described(path)
+        variable = next((variable for variable, value in values.items() if value in text), None)
+        kind = kind_of_token_in(text)
+        if variable:
+            findings.refuse_unless_forced(
+                where,
+                f"{what} has the value of the secret {variable}, which would be stored with the "
+                "job. Remove it, and have the program read the variable.",
+            )
+        elif kind:
+            name = path[-1] if path[-2:-1] == ("environment_variables",) else "NAME"
+            findings.warn(
+                where,
+                f"{what} seems to hold {kind}, which is stored with the job for all to read. "
+                f"Pass it with --secret {name} instead.",
+            )
+        elif text.lstrip().lower().startswith("@microsoft.keyvault"):
+            findings.warn(
+                where,
+                f"{what} reaches the job as this text. A secret is fetched only for a variable of "
+                f"a job with a command, written as {_secrets.reference_to('NAME')}.",
+            )
+        elif secrets and _secrets.END_OF_COMMAND in text:
+            findings.refuse(where, f"{_secrets.END_OF_COMMAND} would end the command. Remove it.")
+
+
+def _described(path: KeyPath) -> str:
+    nouns = {"environment_variables": "variable", "inputs": "input"}
+    noun = nouns.get(str(path[-2])) if len(path) > 1 else None
+    return f"The {noun} {path[-1]}" if noun else f"The job's {dotted(path)}"
+
+
+def _check_collisions(job: BaseJob, document: Document, findings: Findings) -> None:
+    """Refuse two names that are typed differently, and that Key Vault takes for the same."""
+    first: dict[str, str] = {}  # a variable, by the secret that it gets
+    for variable, name in _secrets.secrets_of(job).items():
+        other = first.setdefault(name.lower(), variable)
+        typed = {_secrets.name_in(job.environment_variables[each]) for each in (variable, other)}
+        if len(typed) > 1:
+            findings.refuse(
+                document.where("environment_variables", variable),
+                f"{variable} and {other} would both get the secret {name}, as Key Vault ignores "
+                "case and has a hyphen for each underscore. Rename one.",
+            )

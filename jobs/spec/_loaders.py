@@ -7,6 +7,7 @@ from typing import ClassVar
 from jobs.findings import Findings
 from jobs.spec._azure_only import AzureOnlyJob, to_azure_only_document
 from jobs.spec._flows import FlowJob, is_flow, join_flow
+from jobs.spec._secrets import unwrap_command
 from jobs.spec.checks import check_job
 from jobs.spec.components import ComponentFiles, inherit_keys, is_registered, read_flag
 from jobs.spec.document import Document
@@ -201,10 +202,13 @@ def _component_key(node: Document) -> str:
 
 
 def _normalise(document: Document, findings: Findings) -> None:
-    """Drop the keys that have been dealt with, and spell out the compute and the environment."""
+    """Drop what has been dealt with or a dry run has added, and spell out the rest."""
     for key in ("type", "trial", "component"):
         document.data.pop(key, None)
     compute = document.get("compute")
     if isinstance(compute, str) and not is_remote(compute):
         document.data["compute"] = f"azureml:{compute}"
+    command = document.get("command")
+    if isinstance(command, str):
+        document.data["command"] = unwrap_command(command)
     include_environment(document, findings)

@@ -19,6 +19,7 @@ from jobs.local._ranks.processes import TOKEN_VARIABLE
 from jobs.local._ranks.runner import RankCommand
 from jobs.local.store import Record
 from jobs.spec._layout import Task
+from jobs.spec._secrets import secrets_of, values_in_shell, wrap_command
 
 
 @contextlib.contextmanager
@@ -62,14 +63,16 @@ def _rank_commands(
     address_of = cluster.network.address_of if cluster else machine.address_of
     for task in tasks:
         share, local_size = shares[task.node], ranks_on_node[task.node]
-        command, cwd = nodes.command(task.node), str(nodes.working_folder(task.node))
+        command = wrap_command(nodes.command(task.node), secrets_of(job))
+        cwd = str(nodes.working_folder(task.node))
         env = variables.share_variables(share, local_size) | job_variables
         env |= {"PWD": cwd, NODE_VARIABLE: str(task.node)}
         env |= variables.data_variables(
             {name: nodes.input_text(name) for name in job.data_inputs},
             {name: nodes.output_text(name, task.node) for name in job.outputs},
         )
-        env |= job.environment_variables | variables.rank_variables(job, task, ports, address_of)
+        env |= job.environment_variables | values_in_shell(job)
+        env |= variables.rank_variables(job, task, ports, address_of)
         if record.mpirun:
             env |= record.mpirun.local_rank_variables(task.local_rank, local_size)
         if record.container:

@@ -49,7 +49,7 @@ def concerns_about_variables(evidence: Evidence) -> Iterator[Concern]:
                 f"variable {name}",
                 event.place,
                 f"The job reads the variable {name}, which only your shell has set. Give it to "
-                f"the job with --set environment_variables.{name}=VALUE, unless it is a secret.",
+                f"the job with --var {name}, or if it must not be stored with --secret {name}.",
             )
 
 

@@ -206,8 +206,7 @@ def _about_read(evidence: Evidence, group: Group) -> str:
         remedy = "Install that program in the job's environment, and run it by its name."
     elif _holds_settings(path, evidence.settings.home):
         remedy = (
-            "Give the job these settings in its code or as environment_variables, unless they "
-            "are secret."
+            "Give the job these settings in its code or with --var, and any secret with --secret."
         )
     elif launches_a_script(evidence.job):
         remedy = "Pass it with --data NAME=PATH, or put it in the project."

@@ -362,7 +362,7 @@ def test_an_environment_a_program_and_a_login_each_get_their_remedy(rehearse, pr
     assert program.endswith(
         "Install that program in the job's environment, and run it by its name."
     )
-    assert login.endswith("unless they are secret.")
+    assert login.endswith("and any secret with --secret.")
 
 
 def test_any_files_name_can_be_printed_on_one_line(rehearse):
