@@ -1,0 +1,41 @@
+"""Find which key vault holds a stack's secrets. This loads no SDK, so that a dry run can ask."""
+
+import re
+import shlex
+
+from jobs.findings import refusal
+from jobs.stacks.outputs import Stack
+
+# The name becomes part of the address to which a token and a secret are sent.
+_VAULT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9]")
+
+
+def vault_name_of(stack: Stack) -> str:
+    """Return the name of the vault for the stack's secrets, and refuse if it has none."""
+    name = stack.outputs.secrets_vault
+    if not name:
+        raise refusal("", f"This {kind_of(stack)} has no vault for secrets. {how_to_add(stack)}")
+    if not _VAULT_NAME.fullmatch(name):
+        raise refusal(
+            "",
+            f"{name!r} is no key vault's name, which has 3 to 24 letters, digits and hyphens. "
+            f"{how_to_add(stack)}",
+        )
+    return name
+
+
+def kind_of(stack: Stack) -> str:
+    """Return what its users call the stack."""
+    return "stack" if stack.outputs.made_by_pulumi else "workspace"
+
+
+def how_to_add(stack: Stack) -> str:
+    """Return the remedy for a stack whose vault is missing."""
+    outputs = stack.outputs
+    if outputs.made_by_pulumi:
+        return (
+            f"Run `pulumi up --stack {shlex.quote(stack.name)}` to make one, and save the outputs "
+            "again if you keep them in a file."
+        )
+    workspace = shlex.join(["-g", outputs.resource_group, "-w", outputs.workspace])
+    return f"Name one with `amlstack connect NAME {workspace} --vault VAULT`, and use --stack NAME."
