@@ -120,6 +120,13 @@ SWEEP = Assumption(
     "A sweep runs its trials, and `show` has their parameters and the best.",
     needs=(*_A_RUNNING_JOB, METRICS),
 )
+SECRET = Assumption(
+    "secret",
+    "A node reads a secret from the vault with its identity, and the log masks it.",
+    "The cluster's identity needs the role Key Vault Secrets User on the vault, and the nodes a "
+    "way to reach it. If they have those, please report this.",
+    needs=(*_A_RUNNING_JOB, LOGS),
+)
 GPU_NODES = Assumption(
     "gpu-nodes", "The GPU cluster gives a job a node.", NODES.remedy, needs=_A_RUNNING_JOB
 )

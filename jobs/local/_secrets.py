@@ -6,17 +6,15 @@ The values reach the supervisor in the environment that it inherits, and the ran
 import os
 from collections.abc import Callable
 
-from amlstack_runtime._secrets import Masker
+from jobs.findings import Findings
 from jobs.spec._secrets import secrets_of, values_in_shell
 from jobs.spec.job import BaseJob
 
 
-def check_shell_has_secrets(
-    job: BaseJob, where: Callable[..., str], report: Callable[[str, str], None]
-) -> None:
-    """Report each of a job's secrets for which the shell has no value."""
+def check_shell_has_secrets(job: BaseJob, where: Callable[..., str], findings: Findings) -> None:
+    """Refuse each of a job's secrets for which the shell has no value."""
     for variable in sorted(secrets_of(job).keys() - values_in_shell(job).keys()):
-        report(
+        findings.refuse(
             where("environment_variables", variable),
             f"A local job takes the secret {variable} from the shell, which has no value for it. "
             f"Set it without showing it: read -rs {variable} && export {variable}",
@@ -25,4 +23,6 @@ def check_shell_has_secrets(
 
 def masked(text: str, job: BaseJob) -> str:
     """Return a text of ours without the job's secrets, which an address or a path may have."""
+    from amlstack_runtime._secrets import Masker  # Its imports would slow the start of every job.
+
     return os.fsdecode(Masker(values_in_shell(job).values()).mask(os.fsencode(text)))

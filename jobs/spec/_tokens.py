@@ -5,13 +5,14 @@ A bare string of hex or Base64 never matches, since that is as likely to be a co
 
 import re
 
+_NO_HASH = r"(?!([0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64})\b)"  # as in a run named hf_COMMIT
 _TOKENS = {
-    "a Hugging Face token": r"(hf|hf_oauth|api_org)_[A-Za-z0-9]{30,}",
+    "a Hugging Face token": rf"(hf|hf_oauth|api_org)_{_NO_HASH}[A-Za-z0-9]{{30,}}",
     "a Weights & Biases key": r"wandb_v1_\w{30,}",
     "a GitHub token": r"gh[opsur]_[A-Za-z0-9]{30,}|github_pat_\w{30,}",
     "a GitLab token": r"glpat-[\w-]{20,}",
     "an Anthropic key": r"sk-ant-[a-z]+\d\d-[\w-]{30,}",
-    "an OpenAI key": r"sk-(proj|svcacct|admin)-[\w-]{30,}|sk-[A-Za-z0-9]{32,}",
+    "an OpenAI key": rf"sk-((proj|svcacct|admin)-[\w-]{{30,}}|{_NO_HASH}[A-Za-z0-9]{{32,}})",
     "an NVIDIA key": r"nvapi-[\w-]{40,}",
     "an AWS access key": r"A[KS]IA[A-Z0-9]{16}\b",
     "a Google key": r"AIza[\w-]{35}",

@@ -39,7 +39,9 @@ def read_variables(
 
     So `--secret` keeps a token that an `.env` file has out of the job.
     """
-    hidden, given, typed = _read_secrets(secrets, findings), {}, {}
+    hidden = _read_secrets(secrets, findings)
+    given: dict[str, Variable] = {}
+    typed: dict[str, Variable] = {}
     for file in files:
         given |= dict(_read_file(file, findings, without=hidden))
     for pair in pairs:

@@ -81,6 +81,7 @@ def test_a_job_is_rehearsed_in_its_image_with_requirements_on_top(local, context
         command: >-
           python -c "import six, torch; print(six.__version__, torch.version.cuda)";
           echo $RANK/$WORLD_SIZE "${{inputs.text}}" ${ON_THE_HOST-unset} $MLFLOW_DISABLE_TELEMETRY;
+          echo $KEY ${#KEY};
           mpirun -n 1 cat ${{inputs.data}}/a.txt > outputs/$RANK; ! touch ${{inputs.data}}/b 2>&-
         inputs:
           text: $(touch ran)
@@ -90,9 +91,9 @@ def test_a_job_is_rehearsed_in_its_image_with_requirements_on_top(local, context
         PYTORCH,
     )
     flags = ("--nodes", 2, "--env", "container", "--requirements", "more.txt", "--set", IMAGE)
-    run = local.submit(*flags, env={"ON_THE_HOST": "1"})
+    run = local.submit(*flags, "--secret", "KEY", env={"ON_THE_HOST": "1", "KEY": "hunter2"})
     printed = read(run, "user_logs/std_log_process_1.txt")
-    assert printed == "1.16.0 12.6\n1/2 $(touch ran) unset true\n"
+    assert printed == "1.16.0 12.6\n1/2 $(touch ran) unset true\n*** 7\n"
     assert read(run, "outputs/0") == read(run, "outputs/1") == "1"
 
     stubborn = local.submit(*flags, "command=trap '' TERM; echo up; sleep 600", "--detach")

@@ -20,14 +20,17 @@ def impatient(monkeypatch):
 
 
 def test_all_holds_on_the_stand_in_and_the_report_names_nothing(verify, azure):
+    azure.service.vaults.add("kv-acme")
+    azure.project.write("dev.json", json.dumps(azure.outputs | {"secrets_vault": "kv-acme"}))
     own = {"tags": {"acme": "secretproject"}, "name": azure.outputs["workspace"]}
     azure.service.alter_replies(f"GET .*/{own['name']}$", lambda reply: reply | own)
 
     verdicts = verify()
 
     assert (verdicts.keys(), verdicts["not tried"]) == ({"held", "not tried"}, LEFT_OUT)
-    assert (len(verdicts["held"]), verify.result["ok"]) == (20, True)
-    assert sorted(verify.statuses()) == ["Canceled", *["Completed"] * 7, "Failed"]
+    assert (len(verdicts["held"]), verify.result["ok"]) == (21, True)
+    assert sorted(verify.statuses()) == ["Canceled", *["Completed"] * 8, "Failed"]
+    assert [each.deleted for each in azure.service.vaults["kv-acme"].secrets.values()] == [True]
     computes = set(re.findall(r"computes/([\w-]+)", json.dumps(azure.service.jobs)))
     assert computes == {azure.outputs["clusters"]["cpu"]["name"]}
     assert len(azure.service.assets["environments", "amlstack"]) == 1  # that of the built-in jobs
@@ -75,6 +78,16 @@ def test_a_missing_variable(verify):
     assert verify.outcome("variables")["detail"] == "A process lacks NODE_RANK."
     assert verify.outcome("all-reduce")["detail"] == "It needs variables."
     assert {"metrics", "outputs", "code"} < set(verdicts["held"])
+
+
+def test_nodes_that_may_not_read_the_vault(verify, azure):
+    vault = azure.service.vaults.add("kv-jobs")
+    azure.project.write("dev.json", json.dumps(azure.outputs | {"secrets_vault": vault.name}))
+    vault.rights["node"] = set()
+
+    assert verify("--only", "secret", status=1)["broken"] == ["secret"]
+    assert "Key Vault Secrets User" in verify.outcome("secret")["evidence"]
+    assert [each.deleted for each in vault.secrets.values()] == [True]
 
 
 def test_logs_that_are_numbered_otherwise_than_by_rank(verify):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from amlstack._verify import assumptions
 from amlstack._verify.assumptions import Assumption
-from amlstack._verify.experiments import children, nodes, starting, stopping
+from amlstack._verify.experiments import children, nodes, secrets, starting, stopping
 from amlstack._verify.outcomes import Judge
 from amlstack._verify.runner import Runner
 from jobs.azure._preflight.clusters import Target
@@ -53,6 +53,7 @@ EXPERIMENTS = (
         jobs=3,
     ),
     Experiment(children.sweep, (assumptions.SWEEP,), jobs=2),
+    Experiment(secrets.fetch, (assumptions.SECRET,)),
     Experiment(starting.use_gpus, (assumptions.GPU_NODES, assumptions.DRIVER), on_gpu=True),
     Experiment(nodes.all_reduce_on_gpus, (assumptions.GPU_ALL_REDUCE,), on_gpu=True),
 )

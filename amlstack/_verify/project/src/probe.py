@@ -3,6 +3,7 @@
 An action reports what it finds, and the judging is left to amlstack. Each hands back the marker.
 """
 
+import hashlib
 import json
 import os
 import subprocess
@@ -73,6 +74,13 @@ def score(marker: str, value: str) -> None:
     _log_metric("score", [float(value)])
 
 
+def show_secret(marker: str) -> None:
+    """Print a secret, which should be masked, and its hash, which shows whether it is right."""
+    value = os.environ["SECRET"]
+    print(marker, json.dumps({"sha256": hashlib.sha256(value.encode()).hexdigest()}))
+    print(value)
+
+
 def use_gpus(marker: str, count: str) -> None:
     """Run a kernel on each GPU, which alone shows that the driver, CUDA and the GPU agree."""
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
@@ -92,5 +100,6 @@ def _log_metric(name: str, values: list[float]) -> None:
 
 
 if __name__ == "__main__":
-    actions: list[Callable[..., None]] = [start, describe, fail, hold, write, copy, score, use_gpus]
+    actions: list[Callable[..., None]] = [start, describe, fail, hold, write, copy, score]
+    actions += [show_secret, use_gpus]
     {action.__name__: action for action in actions}[sys.argv[1]](*sys.argv[2:])
