@@ -8,7 +8,7 @@ config:
   #     type: Group
   amlstack:network:
     isolation: AllowInternetOutbound
-    # Closes storage and the registry to all other addresses.
+    # Closes storage, the registry and the jobs' secrets to all other addresses.
     # submitter_ips: [203.0.113.0/24]
   amlstack:budget:
     amount: 2000

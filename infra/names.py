@@ -44,6 +44,13 @@ class Names:
         """Return a name of only letters and digits, of at most `most` characters."""
         return self.stem.replace("-", "")[: most - len(self.suffix)] + self.suffix
 
+    def secrets_vault(self) -> str:
+        """Return the name of the vault for jobs' secrets, such as `secrets-dev-4f1c2a9b`.
+
+        Its first word differs from the workspace's vault's, so the two differ however they are cut.
+        """
+        return Names(self.stem.replace("amlstack", "secrets", 1), self.suffix).hyphenated(24)
+
     def cluster(self, logical: str, *fixed: str) -> str:
         """Return a cluster's physical name, which changes whenever one of `fixed` does.
 

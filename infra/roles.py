@@ -12,4 +12,6 @@ class Role(StrEnum):
     NETWORK_APPROVER = "b556d68e-0be0-4f35-a333-ad7ee1ce17ea"
     OWNER = "8e3af657-a8ff-443c-a75c-2fe8c4bcb635"
     QUEUE_CONTRIBUTOR = "974c5e8b-45b9-4653-ba55-5f855dd0fb88"
+    SECRETS_OFFICER = "b86a8fe4-44ce-4948-aee5-eccb2c155cd7"
+    SECRETS_USER = "4633458b-17de-408a-b874-0445c86b69e6"
     TABLE_CONTRIBUTOR = "0a9a7e1f-b9d0-4cc4-a60d-0319b160aaa3"

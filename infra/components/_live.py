@@ -45,8 +45,8 @@ class LivePlatform:
             if config.delete_data_in != self.location:
                 yield (
                     f"location: The stack is in {self.location}, and moving it to "
-                    f"{config.location} deletes all its data, images and job history. Set it back, "
-                    "and make a new stack in the other region. Or, to delete them, run "
+                    f"{config.location} deletes all its data, images, secrets and job history. Set "
+                    "it back, and make a new stack in the other region. Or, to delete them, run "
                     f"`pulumi config set delete_data_in {self.location} {stack}`."
                 )
         elif wanted and not self.isolation and self.cluster_sizes:

@@ -51,6 +51,7 @@ class Platform(Component):
         self._names = self.group.name.apply(
             lambda group: names.Names.of(args.name, group, self._login.subscription_id)
         )
+        self._add_secrets_vault()
         self._add_workspace()
         self._add_clusters()
         self._add_submitters()
@@ -107,6 +108,23 @@ class Platform(Component):
         fixed = (cluster.provisioned_size.name, cluster.priority, str(bool(self._config.network)))
         return self._names.apply(lambda names: names.cluster(logical, *fixed))
 
+    def _add_secrets_vault(self) -> None:
+        """Add the vault for jobs' secrets, whose roles don't open the workspace's own secrets.
+
+        Submitters set secrets from outside a managed network, so like storage it stays public, or
+        open to their addresses.
+        """
+        config = self._config
+        args = VaultArgs(
+            self._placement,
+            self._names.apply(lambda names: names.secrets_vault()),
+            self._login.tenant_id,
+            purge_protection=config.purge_protection,
+            protect=config.protect,
+            allowed_ips=config.network.submitter_ips if config.network else [],
+        )
+        self.secrets_vault = Vault(f"{self._prefix}-secrets", args, self.child())
+
     def _add_workspace(self) -> None:
         """Add the workspace, and the storage, registry, vault and monitoring that it needs."""
         name, placement, protect = self._prefix, self._placement, self._config.protect
@@ -152,6 +170,7 @@ class Platform(Component):
                 protect=protect,
                 # Setting these later would erase the CORS rules that the workspace adds.
                 after=[self.storage.blob_service],
+                secrets_vault_id=self.secrets_vault.vault.id,
             ),
             self.child(),
         )
@@ -166,19 +185,24 @@ class Platform(Component):
                 "workspace", self.workspace.principal_id, "ServicePrincipal", scopes
             )
             # A registry behind a network can't build, so a cluster does. It alone may push.
-            pusher = self._identity("builder", Role.ACR_PUSH)
+            pusher = self._identity("builder", {Role.ACR_PUSH: self.registry.registry.id})
             first = [self._cluster(BUILDER, self._builder, pusher, [*approver.assignments]).compute]
-        self.identity = self._identity("clusters", Role.ACR_PULL, *_PARALLEL_ROLES)
+        self.identity = self._identity(
+            "clusters",
+            {
+                Role.ACR_PULL: self.registry.registry.id,
+                Role.SECRETS_USER: self.secrets_vault.vault.id,
+                **dict.fromkeys(_PARALLEL_ROLES, self.storage.account.id),
+            },
+        )
         self.clusters = {
             logical: self._cluster(logical, cluster, self.identity, first)
             for logical, cluster in self._config.enabled_clusters.items()
         }
 
-    def _identity(self, purpose: str, registry_role: Role, *storage_roles: Role) -> ClusterIdentity:
-        scopes = {
-            registry_role: self.registry.registry.id,
-            **dict.fromkeys((Role.BLOB_CONTRIBUTOR, *storage_roles), self.storage.account.id),
-        }
+    def _identity(self, purpose: str, roles: dict[Role, Output[str]]) -> ClusterIdentity:
+        """Return an identity with these roles, and the one on storage that every job needs."""
+        scopes = roles | {Role.BLOB_CONTRIBUTOR: self.storage.account.id}
         name = Output.concat(self._hyphenated_name(64), "-", purpose)
         args = ClusterIdentityArgs(self._placement, name, self._login.subscription_id, scopes)
         return ClusterIdentity(f"{self._prefix}-{purpose}", args, self.child())
@@ -212,6 +236,7 @@ class Platform(Component):
             Role.DATA_SCIENTIST: self.workspace.workspace.id,
             Role.BLOB_CONTRIBUTOR: self.storage.account.id,
             Role.FILE_CONTRIBUTOR: self.storage.account.id,
+            Role.SECRETS_OFFICER: self.secrets_vault.vault.id,
         }
         if config.submitters_push_images:
             scopes[Role.ACR_PUSH] = self.registry.registry.id
@@ -236,6 +261,7 @@ class Platform(Component):
                 location=config.location,
                 workspace=made["workspace"],
                 registry_login_server=made["registry"],
+                secrets_vault=made["secrets_vault"],
                 default_cluster=config.effective_default_cluster,
                 clusters={
                     logical: ClusterOutput.describing(cluster, made["clusters"][logical])
@@ -251,5 +277,6 @@ class Platform(Component):
             group=self.group.name,
             workspace=self.workspace.workspace.name,
             registry=self.registry.login_server,
+            secrets_vault=self.secrets_vault.vault.name,
             clusters={logical: each.compute.name for logical, each in self.clusters.items()},
         ).apply(describe)

@@ -1,5 +1,7 @@
-"""The workspace's Key Vault."""
+"""A Key Vault. A stack has one for the workspace's own secrets, and one for its jobs'."""
 
+import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pulumi import Input, ResourceOptions
@@ -16,6 +18,7 @@ class VaultArgs:
     purge_protection: bool = False
     private: bool = False  # reached only through the managed network's endpoint
     protect: bool = False
+    allowed_ips: Sequence[str] = ()  # empty for any
 
 
 class Vault(Component):
@@ -23,6 +26,10 @@ class Vault(Component):
 
     def __init__(self, name: str, args: VaultArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Vault", name, opts)
+        # Key Vault adds /32 to a single address, which a refresh would show as a difference.
+        ip_rules = [
+            keyvault.IPRuleArgs(value=str(ipaddress.IPv4Network(ip))) for ip in args.allowed_ips
+        ]
         self.vault = keyvault.Vault(
             name,
             **args.placement.as_args(),
@@ -36,7 +43,9 @@ class Vault(Component):
                 enable_purge_protection=args.purge_protection or None,
                 public_network_access="Disabled" if args.private else "Enabled",
                 network_acls=keyvault.NetworkRuleSetArgs(
-                    bypass="AzureServices", default_action="Deny" if args.private else "Allow"
+                    bypass="AzureServices",
+                    default_action="Deny" if args.private or ip_rules else "Allow",
+                    ip_rules=ip_rules or None,
                 ),
             ),
             opts=self.child(protect=args.protect),

@@ -24,6 +24,7 @@ class WorkspaceArgs:
     image_build_compute: Input[str] | None = None
     protect: bool = False
     after: Sequence[Resource] = ()  # what must exist first, besides the resources above
+    secrets_vault_id: Input[str] | None = None  # a second vault, which nodes must reach
 
 
 class Workspace(Component):
@@ -68,6 +69,9 @@ def _managed_network(network: NetworkConfig, args: WorkspaceArgs) -> ml.ManagedN
             "file": args.storage_account_id,
             "registry": args.container_registry_id,
         }
+    if args.secrets_vault_id is not None:
+        # Azure knows only of the workspace's own vault.
+        targets["vault"] = args.secrets_vault_id
     endpoints = {
         f"endpoint-{target}": ml.PrivateEndpointOutboundRuleArgs(
             type="PrivateEndpoint",

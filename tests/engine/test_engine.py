@@ -47,6 +47,7 @@ def test_the_life_of_a_stack(new_stack):
     assert stack.in_azure() == {}
     stack.up()
     assert stack.outputs().workspace != first.workspace
+    assert stack.outputs().secrets_vault in stack.in_azure("Vault").keys() - {first.secrets_vault}
 
 
 @pytest.mark.slow

@@ -73,6 +73,7 @@ def test_each_cluster_can_pull_before_it_exists(request, stack):
         ("ACR_PULL", registry.id),
         ("BLOB_CONTRIBUTOR", made.one("StorageAccount").id),
         ("QUEUE_CONTRIBUTOR", made.one("StorageAccount").id),
+        ("SECRETS_USER", made.one("Vault", "secrets").id),
         ("TABLE_CONTRIBUTOR", made.one("StorageAccount").id),
     ]
     for name in made.outputs["clusters"]:
@@ -104,12 +105,13 @@ def test_only_size_and_priority_rename_a_cluster(dev, change, inputs):
     assert changed.outputs["clusters"].keys() == dev.outputs["clusters"].keys()
 
 
-def test_the_vault_uses_rbac_and_lists_no_policies(dev, prod):
+@pytest.mark.parametrize("name", ["amlstack", "secrets"])
+def test_each_vault_uses_rbac_and_lists_no_policies(dev, prod, name):
     for made in (dev, prod):
-        assert made.one("Vault").get("properties.enableRbacAuthorization") is True
-        assert "accessPolicies" not in made.one("Vault").get("properties")
-    assert "enablePurgeProtection" not in dev.one("Vault").get("properties")
-    assert prod.one("Vault").get("properties.enablePurgeProtection") is True
+        assert made.one("Vault", name).get("properties.enableRbacAuthorization") is True
+        assert "accessPolicies" not in made.one("Vault", name).get("properties")
+    assert "enablePurgeProtection" not in dev.one("Vault", name).get("properties")
+    assert prod.one("Vault", name).get("properties.enablePurgeProtection") is True
 
 
 def test_production_protects_its_state_and_a_tag_changes_nothing_else(dev, prod):
@@ -136,6 +138,7 @@ def test_principal_types_are_stated_and_a_principal_is_assigned_once():
         ("BLOB_CONTRIBUTOR", storage),
         ("DATA_SCIENTIST", made.one(WORKSPACE).id),
         ("FILE_CONTRIBUTOR", storage),
+        ("SECRETS_OFFICER", made.one("Vault", "secrets").id),
     ]
     assert roles(made, GROUP) == roles(made, azure_native.DEPLOYER) == expected
     assert {(a.get("principalId"), a.get("principalType")) for a in made.all("RoleAssignment")} == {
@@ -146,7 +149,7 @@ def test_principal_types_are_stated_and_a_principal_is_assigned_once():
 
 
 def test_the_deployer_submits_only_where_config_says_so(dev, prod):
-    assert len(roles(dev, azure_native.DEPLOYER)) == 4
+    assert len(roles(dev, azure_native.DEPLOYER)) == 5
     assert roles(prod, azure_native.DEPLOYER) == []
     in_ci = deploy(stack_file("dev"), login=azure_native.LOGIN | {"clientId": GROUP})
     assert {a.get("principalType") for a in in_ci.all("RoleAssignment")} == {"ServicePrincipal"}
@@ -197,13 +200,23 @@ def test_the_schema_check_catches_a_wrong_body(conformance_dir, dev, change, pro
     assert azure_native.problems(conformance_dir, store.kind, wrong)[0].startswith(problem)
 
 
+def only_keys_of(released, outputs):
+    """Return outputs without the keys, at any depth, that the released ones lack."""
+    if not isinstance(released, dict):
+        return outputs
+    return {key: only_keys_of(value, outputs[key]) for key, value in released.items()}
+
+
 def test_the_dev_outputs_are_the_contracts(conformance_dir):
     dev = dev_with("cpu", size="Standard_D4s_v3")  # as in the released stack file
     expected = json.loads((conformance_dir / "stack-outputs.json").read_text())
     for name, cluster in expected["clusters"].items():
         cluster["name"] = dev.one("Compute", name).get("computeName")
         cluster["size"]["price_date"] = "2026-12"
-    assert dev.outputs == expected
+    assert only_keys_of(expected, dev.outputs) == expected
+    # Each key that was added since has its default, which is what the released outputs mean.
+    with_vault = expected | {"secrets_vault": "secrets-dev-4f1c2a9b"}
+    assert StackOutputs.read(dev.outputs) == StackOutputs.read(with_vault)
     assert StackOutputs.read(dev.outputs).clusters["nv24"].size.gpus == 4
 
 
@@ -290,8 +303,9 @@ def test_a_network_has_the_endpoints_that_azure_does_not_make(changes, others):
         for rule in rules
         if rule["type"] == "PrivateEndpoint"
     }
-    assert endpoints.keys() == {"queue", "table", *others}
+    assert endpoints.keys() == {"queue", "table", "vault", *others}
     assert endpoints["queue"] == endpoints["table"] == made.one("StorageAccount").id
+    assert endpoints["vault"] == made.one("Vault", "secrets").id
 
 
 def test_the_workspace_adds_its_cors_rules_after_the_blob_service_is_set(dev):

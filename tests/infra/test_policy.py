@@ -13,6 +13,7 @@ from tests.infra.azure_native import SUBSCRIPTION
 CLUSTER = ("Compute", "t4")
 ACCOUNT = ("StorageAccount",)
 PULL = ("RoleAssignment", "acr-pull")
+SECRETS = ("Vault", "secrets")
 NODE = "properties.properties"
 VIOLATIONS = [
     (rules.scale_to_zero, CLUSTER, f"{NODE}.scaleSettings.minNodeCount", 1),
@@ -22,7 +23,8 @@ VIOLATIONS = [
     (rules.no_keys, ACCOUNT, "allowSharedKeyAccess", None),
     (rules.no_keys, ("Registry",), "adminUserEnabled", True),
     (rules.no_keys, ("Registry",), "anonymousPullEnabled", True),
-    (rules.no_keys, ("Vault",), "properties.enableRbacAuthorization", None),
+    (rules.no_keys, ("Vault", "amlstack"), "properties.enableRbacAuthorization", None),
+    (rules.no_keys, SECRETS, "properties.enableRbacAuthorization", False),
     (rules.no_keys, ("services:Workspace",), "systemDatastoresAuthMode", None),
     (rules.no_keys, ("Datastore",), "properties.credentials.credentialsType", "AccountKey"),
     (rules.no_public_blobs, ACCOUNT, "allowBlobPublicAccess", True),
@@ -35,7 +37,7 @@ VIOLATIONS = [
     (rules.narrow_roles, PULL, "roleDefinitionId", f"/roleDefinitions/{Role.OWNER.upper()}"),
     (rules.narrow_roles, PULL, "scope", f"/subscriptions/{SUBSCRIPTION}"),
     (rules.narrow_roles, PULL, "scope", "providers/Microsoft.Management/managementGroups/all"),
-    (rules.required_tags, ("Vault",), "tags", {"project": "amlstack"}),
+    (rules.required_tags, SECRETS, "tags", {"project": "amlstack"}),
     (rules.required_tags, CLUSTER, "tags", None),
 ]
 
@@ -88,7 +90,7 @@ def test_a_cluster_that_cannot_pull_is_named(dev, fault):
         "not first": [],
         "other role": [changed(pull, "roleDefinitionId", Role.BLOB_CONTRIBUTOR)],
     }.get(
-        fault, [dataclasses.replace(pull, refers_to=pull.refers_to | {fault: [dev.one("Vault")]})]
+        fault, [dataclasses.replace(pull, refers_to=pull.refers_to | {fault: [dev.one(*SECRETS)]})]
     )
     t4 = dataclasses.replace(t4, after=[each for each in t4.after if each is not pull] + instead)
     assert "amlstack-t4 can't pull images" in next(rules.clusters_can_pull([t4]))

@@ -33,10 +33,13 @@ def test_nothing_that_holds_data_is_replaced(new_stack, release, name):
 
     # A project that `init` wrote keeps these files, and has no quota for the new size yet.
     stack.env["PYTHONPATH"] = ours
-    added = {("create", "RoleAssignment"): 2}  # for queues and tables
+    # The clusters get roles for queues, tables and secrets, and dev's submitter one for secrets.
+    added = {("create", "Vault"): 1, ("create", "RoleAssignment"): 4 if name == "dev" else 3}
     added |= {("update", "Workspace"): 1} if name == "prod" else {}  # and their endpoints
     assert stack.preview() == added
     assert stack.up() == added
+    (vault,) = [each for each in stack.in_azure("Vault") if each.startswith(f"secrets-{name}-")]
+    outputs = outputs.model_copy(update={"secrets_vault": vault})
     assert (stack.outputs(), stack.sizes()) == (outputs, sizes)
     for key in RESIZED[name]:
         assert f"pulumi config set --path {key} {NEW}" in stack.printed
