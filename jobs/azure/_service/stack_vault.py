@@ -14,7 +14,8 @@ def vault_name_of(stack: Stack) -> str:
     """Return the name of the vault for the stack's secrets, and refuse if it has none."""
     name = stack.outputs.secrets_vault
     if not name:
-        raise refusal("", f"This {kind_of(stack)} has no vault for secrets. {how_to_add(stack)}")
+        kind = "stack" if stack.outputs.made_by_pulumi else "workspace"
+        raise refusal("", f"This {kind} has no vault for secrets. {how_to_add(stack)}")
     if not _VAULT_NAME.fullmatch(name):
         raise refusal(
             "",
@@ -22,11 +23,6 @@ def vault_name_of(stack: Stack) -> str:
             f"{how_to_add(stack)}",
         )
     return name
-
-
-def kind_of(stack: Stack) -> str:
-    """Return what its users call the stack."""
-    return "stack" if stack.outputs.made_by_pulumi else "workspace"
 
 
 def how_to_add(stack: Stack) -> str:

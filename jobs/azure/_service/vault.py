@@ -239,7 +239,14 @@ class Vault:
         return f"run `{command}`. A change takes some minutes to work."
 
     def _no_such_vault(self) -> NoSuchVaultError:
-        message = f"There is no vault {self.name} at {self.url}. {how_to_add(self._stack)}"
+        if self._stack.outputs.made_by_pulumi:
+            remedy = (
+                "If the stack was made anew, save its outputs again. If the vault was deleted, run "
+                f"`az keyvault recover --name {self.name}`."
+            )
+        else:
+            remedy = f"Check its name. {how_to_add(self._stack)}"
+        message = f"The vault {self.name} wasn't found at {self.url}. {remedy}"
         return NoSuchVaultError([Finding(Level.ERROR, "", message)])
 
 
