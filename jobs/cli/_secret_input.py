@@ -1,14 +1,11 @@
-"""Take in a secret's value, and keep one that was typed as an argument out of our errors."""
+"""Read a secret's value from the environment, a prompt or standard input."""
 
-import argparse
 import codecs
 import contextlib
 import getpass
-import io
 import os
 import re
 import sys
-from collections.abc import Sequence
 
 from amlstack._secrets import MOST_BYTES, too_long
 from jobs.findings import refusal
@@ -17,33 +14,6 @@ _FROM_A_FILE = "Give it on standard input, as in `amlstack secret set NAME < FIL
 _TERMINAL_LINE_BYTES = 4095  # Linux drops the rest of a longer line, and says nothing.
 _FIRST_OF_MANY_LINES = re.compile(r"-----BEGIN [A-Z0-9 ]+-----|\{")  # of a key, or of JSON
 _MOST_INPUT_BYTES = 2 * MOST_BYTES + 8  # enough for UTF-16, its byte order mark and a line break
-# These are the errors in which argparse quotes what was typed.
-_QUOTING_ERROR = re.compile(
-    r"""(invalid choice|ignored explicit argument):? ('(\\.|[^'\\])*'|"(\\.|[^"\\])*")"""
-)
-_FLAG = re.compile(r"--[a-z][a-z-]{0,19}")
-
-
-def refuse_stray_words(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
-    """Exit as argparse does if a `secret` command is wrong, but without repeating its words."""
-    if list(words[:1]) != ["secret"]:
-        return
-    complaint = io.StringIO()
-    try:
-        with contextlib.redirect_stderr(complaint):
-            args, stray = parser.parse_known_args(words)
-    finally:
-        sys.stderr.write(_QUOTING_ERROR.sub(r"\1", complaint.getvalue()))
-    if not stray:
-        return
-    flags = [word for word in (each.partition("=")[0] for each in stray) if _FLAG.fullmatch(word)]
-    message = f"unrecognized arguments: {' '.join(flags) or '(not shown)'}."
-    if args.action == "set":
-        message += (
-            " A value is never an argument, which would stay in the shell's history. Type it at "
-            "the prompt, give it on standard input, or use --from-env."
-        )
-    parser.error(message)
 
 
 def from_environment(name: str) -> str:

@@ -20,7 +20,7 @@ from amlstack import Client, RefusedError
 from jobs.azure._service.session import RETRIES
 from jobs.azure._service.vault import NoSuchVaultError, Vault, VaultForbiddenError
 from jobs.backend import UnreachableError
-from jobs.cli._secret_input import refuse_stray_words
+from jobs.cli._secret_arguments import refuse_stray_words
 from jobs.cli.flags import build_parser
 from tests.stand_in.vaults import OBJECT_IDS, SECRETS_OFFICER, SECRETS_USER
 
