@@ -7,8 +7,9 @@ import re
 
 from tests.arm_schemas import load_schema
 from tests.stand_in.answers import PROVIDER, found, now, page
+from tests.stand_in.keys import Keys
 from tests.stand_in.server import ServiceError
-from tests.stand_in.storage import ACCOUNT, CONTAINERS, FILESYSTEM
+from tests.stand_in.storage import ACCOUNT, CONTAINERS, FILESYSTEM, container_of
 
 DATASTORES = {
     **{
@@ -35,7 +36,7 @@ class Assets:
             ("data", name): {v["version"]: {"dataUri": v["path"]} for v in asset["versions"]}
             for name, asset in outputs["data_assets"].items()
         }
-        self.datastores = dict(DATASTORES)
+        self.datastores, self.keys = dict(DATASTORES), Keys(service.storage)
         self.default_datastore = outputs.get("default_datastore", "workspaceblobstore")
         if self.default_datastore not in self.datastores:
             self.add_datastore(self.default_datastore)
@@ -51,6 +52,7 @@ class Assets:
         return {
             f"GET {workspace}/datastores": self._datastores,
             f"GET {workspace}/datastores/(\\w+)": self._datastore,
+            f"POST {workspace}/datastores/(\\w+)/listSecrets": self._list_secrets,
             f"GET {workspace}/data/([^/]+)": self._data_asset,
             f"GET {workspace}/(\\w+)/([^/]+)/versions": self._versions,
             f"GET {workspace}/(\\w+)/([^/]+)/versions/([^/]+)": self._version,
@@ -100,10 +102,20 @@ class Assets:
 
     def add_datastore(self, name):
         """Add a blob datastore, with a container of its own."""
-        container = name.replace("_", "-")
+        container = container_of(name)
         self.datastores[name] = DATASTORES["datasets"] | {"containerName": container}
         if not self._service.storage.client.get_container_client(container).exists():
             self._service.storage.client.create_container(container)
+
+    def use_keys(self, kind="AccountKey"):
+        """Give each datastore credentials, and take the user's blob role. Return the switches."""
+        self.keys.credentials = dict.fromkeys(self.datastores, kind)
+        self.keys.are_on, self.keys.blob_role = True, None
+        return self.keys
+
+    def _list_secrets(self, request, name):
+        found(self.datastores, name, self.missing_status)
+        return self.keys.list_secrets(request, name, container_of(name))
 
     def _datastores(self, request):
         only_default = request.query.get("isDefault") == "true"
@@ -113,10 +125,11 @@ class Assets:
     def _datastore(self, request, name):
         store = found(self.datastores, name, self.missing_status)
         store = store | {"isDefault": name == self.default_datastore}
+        credentials = {"credentialsType": self.keys.credentials.get(name, "None")}
         return {
             "id": f"{self._service.id}/datastores/{name}",
             "name": name,
-            "properties": store | {"credentials": {"credentialsType": "None"}},
+            "properties": store | {"credentials": credentials},
         }
 
     def _data_asset(self, request, name):

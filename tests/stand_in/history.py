@@ -121,7 +121,8 @@ class History:
             assets = record.get("outputs", {})
         elif record["jobType"] == "Command":
             named = {key: given for key, given in record["outputs"].items() if key != "default"}
-            paths = {key: output_path(key, given) for key, given in named.items()}
+            datastore = self._service.library.default_datastore
+            paths = {key: output_path(key, given, datastore) for key, given in named.items()}
         data = {key: {"outputLocation": {"uri": {"path": path}}} for key, path in paths.items()}
         return {
             "runMetadata": {"outputs": assets} if asked.get("selectRunMetadata") else None,

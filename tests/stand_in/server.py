@@ -169,10 +169,11 @@ class _Handler(BaseHTTPRequestHandler):
         """Return the status, the headers and the body of the reply."""
         server, authorization = self.server, self.headers.get("Authorization", "")
         if request.path.startswith(f"/{ACCOUNT}/"):
-            if authorization.startswith("SharedKey"):
-                raise ServiceError(403, "KeyBasedAuthenticationNotPermitted")
-            if "sig" not in request.query:
+            if "sig" not in request.query and not authorization.startswith("SharedKey"):
                 server.check_token(authorization, "https://storage.azure.com")
+            refusal = server.service.library.keys.refusal(request)
+            if refusal:
+                return refusal
             if request.method == "PUT":
                 container, _, name = request.path.removeprefix(f"/{ACCOUNT}/").partition("/")
                 server.service.storage.add_directories(container, name)

@@ -1,11 +1,13 @@
-"""Azurite, and the service's own access to it. Only the service has the account's key."""
+"""Azurite, and the service's own access to it."""
 
 import base64
+import itertools
 import re
 import secrets
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
+from urllib.parse import parse_qs
 
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 
@@ -20,14 +22,20 @@ CONTAINERS = {
 FILESYSTEM = CONTAINERS["lake"]
 
 
+def container_of(datastore):
+    """Return the name of a datastore's container, also of one that a test has added."""
+    return CONTAINERS.get(datastore, datastore.replace("_", "-"))
+
+
 class Storage:
     """An Azurite process with one storage account."""
 
     def __init__(self, folder, certificate, authority):
-        self._key = base64.b64encode(secrets.token_bytes(32)).decode()
+        self.key = base64.b64encode(secrets.token_bytes(32)).decode()
+        self.signed_as_user, self._serials = set(), itertools.count()
         self._process = subprocess.Popen(
             [
-                *("env", f"AZURITE_ACCOUNTS={ACCOUNT}:{self._key}", "azurite-blob"),
+                *("env", f"AZURITE_ACCOUNTS={ACCOUNT}:{self.key}", "azurite-blob"),
                 *("--blobHost", "127.0.0.1", "--blobPort", "0", "--oauth", "basic"),
                 *("--cert", certificate, "--key", certificate, "--inMemoryPersistence"),
                 *("--silent", "--skipApiVersionCheck", "--disableTelemetry"),
@@ -42,7 +50,7 @@ class Storage:
         )
         self.client = BlobServiceClient(
             f"https://127.0.0.1:{self.port}/{ACCOUNT}",
-            {"account_name": ACCOUNT, "account_key": self._key},
+            {"account_name": ACCOUNT, "account_key": self.key},
             connection_verify=str(authority),
         )
 
@@ -57,19 +65,25 @@ class Storage:
         for name in CONTAINERS.values():
             self.client.create_container(name)
 
-    def sign(self, container):
-        """Return a SAS for a container, as the query of a URL."""
-        expiry = datetime.now(UTC) + timedelta(hours=1)
-        return generate_container_sas(
-            ACCOUNT, container, self._key, permission="rcwl", expiry=expiry
+    def sign(self, container, as_user=True):
+        """Return a new SAS for a container, as the query of a URL.
+
+        One that is signed `as_user` plays a user delegation SAS, which works with keys off.
+        """
+        expiry = datetime.now(UTC) + timedelta(hours=1, seconds=next(self._serials))
+        token = generate_container_sas(
+            ACCOUNT, container, self.key, permission="rcwl", expiry=expiry
         )
+        if as_user:
+            self.signed_as_user.add(parse_qs(token)["sig"][0])
+        return token
 
     @staticmethod
     def locate(uri):
         """Return the container and the path of a datastore's URI, or of a blob's URL."""
         match = re.fullmatch(r"azureml://datastores/(\w+)/(?:paths/)?(.*)", uri)
         if match:
-            return CONTAINERS[match[1]], match[2]
+            return container_of(match[1]), match[2]
         return re.fullmatch(rf"https://[^/]+/{ACCOUNT}/([^/]+)/(.*)", uri).groups()
 
     def files(self, uri):
@@ -81,6 +95,16 @@ class Storage:
             for blob in client.list_blobs(prefix, include=["metadata"])
             if "hdi_isfolder" not in (blob.metadata or {})
         }
+
+    def every_byte(self):
+        """Return the name, the metadata and the content of all blobs in the account, joined."""
+        parts = []
+        for container in self.client.list_containers():
+            client = self.client.get_container_client(container.name)
+            for blob in client.list_blobs(include=["metadata"]):
+                parts.append(f"{container.name}/{blob.name} {blob.metadata}".encode())
+                parts.append(client.download_blob(blob.name).readall())
+        return b"\n".join(parts)
 
     def has_any(self, uri):
         container, prefix = self.locate(uri)
