@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from typing import Self
 
 from jobs.azure._service import job_replies, replies
-from jobs.azure._service.workspace import DEFAULT_DATASTORE
 from jobs.azure._submit.labels import recorded_versions
 from jobs.backend import Status
 from jobs.plan.plan import Plan, Versions
@@ -48,7 +47,8 @@ class JobDescription:
     step: str | None = None  # its key in its pipeline
     parameters: Mapping[str, str] = field(default_factory=dict)  # what a trial drew
     attempts: int = 0  # as the run history counts them, if that reported the job
-    default_datastore: str = DEFAULT_DATASTORE
+    default_datastore: str | None = None  # a pipeline's own, where Azure says it
+    sent_steps: Mapping[str, job_replies.PipelineStep] = field(default_factory=dict)
     # For each of a pipeline's steps, the paths that its outputs were given.
     step_outputs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -71,7 +71,8 @@ class JobDescription:
             cluster=_cluster_name(properties.compute_id),
             primary_metric=properties.objective.primary_metric if properties.objective else None,
             experiment_name=properties.experiment_name,
-            default_datastore=recorded.get("azureml.defaultDataStoreName") or DEFAULT_DATASTORE,
+            default_datastore=recorded.get("azureml.defaultDataStoreName"),
+            sent_steps=properties.jobs,
             step_outputs={step: _step_paths(properties, step) for step in properties.jobs},
         )
 
@@ -131,6 +132,15 @@ class JobDescription:
     @property
     def versions(self) -> Versions:
         return self.plan.versions if self.plan else recorded_versions(self.recorded)
+
+    def source_of(self, key: str) -> tuple[str, str] | None:
+        """Return the step that writes one of a pipeline's outputs, and the output's key there."""
+        for step, sent in self.sent_steps.items():
+            for name, output in sent.outputs.items():
+                bound = _PIPELINE_OUTPUT.fullmatch(output.value or "")
+                if bound and bound[1] == key:
+                    return step, name
+        return None
 
 
 def trial_number(name: str) -> int | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jobs.azure._results.job import SubmittedJob
 from jobs.azure._service.blobs import BlobFolder
+from jobs.azure._service.signing import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.backend import UnreachableError
 from jobs.findings import RefusedError, refusal
@@ -31,14 +32,18 @@ def download_job(
         (job.artifacts, {name: _artifact_path(target, name) for name in found})
     ]
     for key, (writer, output) in writers.items():
+        folder = None
         try:
             folder = workspace.folder(writer.output_uri(output))
+            found = folder.list()
         except UnreachableError:
             raise
         except RefusedError as refused:
+            # A team's jobs may write where only its clusters can read.
+            if folder and (workspace.outputs.made_by_pulumi or not is_denial(refused)):
+                raise
             progress.say(f"The output '{key}' is left out. {refused.findings[0].message}")
             continue
-        found = folder.list()
         if not found:
             progress.say(f"The output '{key}' has no files at {folder.url}.")
         total += sum(blob.size for blob in found.values())

@@ -10,11 +10,12 @@ from jobs.azure._results.description import (
 )
 from jobs.azure._results.job import SubmittedJob
 from jobs.azure._service import job_replies
+from jobs.azure._service.signing import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY
-from jobs.azure._submit.plans import Plans, StoredPlan
+from jobs.azure._submit.plans import DATASTORE_PROPERTY, Plans, StoredPlan
 from jobs.backend import Run, Status, blame_steps
-from jobs.findings import refusal
+from jobs.findings import RefusedError, refusal
 from jobs.plan.plan import AnyPlan, PipelinePlan
 from jobs.plan.signatures import changes, planned_signatures, why_never_reused
 from jobs.spec.sweep import SweepJob
@@ -33,6 +34,7 @@ class RunHistory:
         self.plans = Plans(workspace)
         self._last_seen: dict[str, SubmittedJob] = {}
         self._ended_children: dict[str, Run] = {}  # so that their details are read only once
+        self._closed_plans: set[tuple[str | None, str | None]] = set()
 
     def job(self, name: str, *, fresh: bool = True) -> SubmittedJob:
         """Return a job, a step or a trial. Unless `fresh`, it may be as it was last seen."""
@@ -71,12 +73,30 @@ class RunHistory:
         """Return the plan that was stored when the job was submitted, if amlstack submitted it."""
         if job.description.parent:  # A trial inherits its sweep's properties, with that one's plan.
             return None
-        return self.plans.read(job.description.recorded.get(PLAN_PROPERTY))
+        recorded = job.description.recorded
+        return self.plans.read(recorded.get(PLAN_PROPERTY), recorded.get(DATASTORE_PROPERTY))
+
+    def _plan_if_open(self, job: SubmittedJob, label: str) -> AnyPlan | None:
+        """Return the plan that a label names, or None where a team's storage is closed to the user.
+
+        Such a user can still submit a job and see its status, as with `az ml`.
+        """
+        recorded = job.description.recorded
+        plan = recorded.get(label), recorded.get(DATASTORE_PROPERTY)
+        if job.description.parent or plan in self._closed_plans:
+            return None
+        try:
+            stored = self.plans.read(*plan)
+        except RefusedError as refused:
+            if not is_denial(refused) or self._workspace.outputs.made_by_pulumi:
+                raise
+            self._closed_plans.add(plan)
+            return None
+        return stored.plan if stored else None
 
     def plan_of(self, job: SubmittedJob) -> AnyPlan | None:
         """Return a job's stored plan, or a child's part of its parent's plan."""
-        stored = self.stored(job)
-        return stored.plan if stored else job.description.plan
+        return self._plan_if_open(job, PLAN_PROPERTY) or job.description.plan
 
     def describe(self, job: SubmittedJob, *, detailed: bool) -> Run:
         """Return the job with its children. `detailed` adds the metrics, and why it failed."""
@@ -102,11 +122,13 @@ class RunHistory:
     def writer_of(self, job: SubmittedJob, key: str) -> tuple[SubmittedJob, str]:
         """Return the run that wrote one of a job's named outputs, and the output's key there."""
         pipeline = _as_pipeline(self.plan_of(job))
+        source = job.description.source_of(key)
         if pipeline and key in pipeline.job.outputs:
-            source = pipeline.job.outputs[key]
-            step = self.steps_of(job).get(source.step)
+            source = pipeline.job.outputs[key].step, pipeline.job.outputs[key].output
+        if source:
+            step = self.steps_of(job).get(source[0])
             if step:
-                return self.writer_of(step, source.output)
+                return self.writer_of(step, source[1])
         elif job.description.has_trials:
             best = self.describe(job, detailed=False).best_trial
             if best:
@@ -151,8 +173,7 @@ class RunHistory:
 
         Azure doesn't say, so each is compared with the experiment's pipeline before this one.
         """
-        stored = self.plans.read(job.description.recorded.get(EARLIER_PLAN_PROPERTY))
-        earlier_plan = _as_pipeline(stored.plan) if stored else None
+        earlier_plan = _as_pipeline(self._plan_if_open(job, EARLIER_PLAN_PROPERTY))
         earlier = planned_signatures(earlier_plan) if earlier_plan else {}
         reasons = {}
         for name, signature in planned_signatures(plan).items():
@@ -209,6 +230,8 @@ def _describe_step(
     steps, shown = plan.steps if plan else {}, run.display_name or run.run_id
     key = next((key for key in steps if shown == (steps[key].job.display_name or key)), shown)
     step = JobDescription.from_run(run, steps.get(key))
+    if not steps:
+        key, step = _as_sent(step, shown, pipeline)
     given = {name: OutputLocation(uri) for name, uri in pipeline.step_outputs.get(key, {}).items()}
     return dataclasses.replace(
         step,
@@ -216,6 +239,19 @@ def _describe_step(
         outputs={**step.outputs, **given},
         default_datastore=pipeline.default_datastore,
     )
+
+
+def _as_sent(
+    step: JobDescription, shown: str, pipeline: JobDescription
+) -> tuple[str, JobDescription]:
+    """Return the key of a step that has no plan, and the step with what its pipeline says of it."""
+    keys = [key for key, each in pipeline.sent_steps.items() if shown == (each.display_name or key)]
+    if len(keys) != 1:  # Steps that share a display name can't be told apart, but each is listed.
+        return (f"{shown}_{step.name[:8]}" if keys else shown), step
+    sent = pipeline.sent_steps[keys[0]]
+    metric = sent.objective.primary_metric if sent.objective else None
+    kind = (sent.type or step.kind).lower()
+    return keys[0], dataclasses.replace(step, kind=kind, primary_metric=metric)
 
 
 def _describe_in_sweep(

@@ -51,7 +51,8 @@ class Outputs:
             asset = self._run_data.assets.get(key) or given.asset
             uri = self._resolve(asset) or self._run_data.paths.get(key) or given.uri
         # Azure fills these in when the job runs, but may report the path as it was given.
-        names = {"name": job.name, "output_name": key, "default_datastore": job.default_datastore}
+        datastore = job.default_datastore or self._workspace.outputs.default_datastore
+        names = {"name": job.name, "output_name": key, "default_datastore": datastore}
         path = _LONG_FORM.sub("azureml://", uri or _USUAL_PATH)
         filled = re.sub(r"\$\{\{\s*(\w+)\s*\}\}", lambda match: names.get(match[1], match[0]), path)
         return OutputPlace(filled, is_guess="${{default_datastore}}" in path)

@@ -2,6 +2,7 @@
 
 from jobs.azure._results.history import RunHistory
 from jobs.azure._results.job import SubmittedJob
+from jobs.azure._submit.creation import PLAN_PROPERTY
 from jobs.azure._submit.plans import StoredPlan
 from jobs.backend import Status
 from jobs.findings import refusal
@@ -19,7 +20,10 @@ def stored_plan_of(history: RunHistory, name: str) -> StoredPlan:
         step, root = root.description.step, history.job(root.description.parent, fresh=False)
     stored = history.stored(root)
     if not stored:
-        raise refusal(name, "amlstack has no plan of this job. Submit its file.")
+        cause = "another tool, such as `az ml`, submitted it"
+        if PLAN_PROPERTY in root.description.recorded:
+            cause = "the plan isn't in the workspace's storage"
+        raise refusal(name, f"amlstack has no plan of this job, as {cause}. Submit its file.")
     if not plan:
         return stored
     if plan.kind not in ("command", "sweep"):

@@ -1,4 +1,4 @@
-"""Read and write folders of blobs, with the user's token or a signed URL and never a key."""
+"""Read and write folders of blobs, with the user's token or with a signature."""
 
 import hashlib
 import posixpath
@@ -18,6 +18,7 @@ from azure.storage.blob import ContainerClient, ExponentialRetry
 
 from jobs.azure._service.blocks import BLOCK_BYTES, PARALLEL_BLOCKS, FileUpload, StopCheck
 from jobs.azure._service.session import STORAGE_CONNECTIONS, Session, status_of
+from jobs.azure._service.signing import KeyedContainer, KeyedTransport, SignedTransport
 from jobs.findings import refusal
 from jobs.plan._files.snapshots import Contents
 from jobs.plan._files.tree import Tree, name_some
@@ -57,9 +58,13 @@ class BlobFolder:
     @classmethod
     def of(cls, session: Session, account: str, container: str) -> Self:
         """Return a storage account's container, reached with the user's token."""
-        return cls.at(
-            session, session.cloud.blob_endpoint.replace("{account}", account) + container
-        )
+        return cls.at(session, _container_url(session, account, container))
+
+    @classmethod
+    def keyed(cls, session: Session, container: KeyedContainer) -> Self:
+        """Return a datastore's container, reached with its secret or else with the user's token."""
+        url = _container_url(session, container.account, container.name)
+        return cls(session, _signing_client(session, url, KeyedTransport(session, container)))
 
     @classmethod
     def at(cls, session: Session, url: str) -> Self:
@@ -70,7 +75,8 @@ class BlobFolder:
     @classmethod
     def signed(cls, session: Session, url: str) -> Self:
         """Return the container at a URL that carries its own signature."""
-        container = ContainerClient.from_container_url(url, **_client_options(session))
+        address, _, signature = url.partition("?")
+        container = _signing_client(session, address, SignedTransport(session, signature))
         return cls(session, container, write_quickly=quick_writer(session.storage_connections, url))
 
     def below(self, path: str) -> Self:
@@ -213,6 +219,19 @@ def _check_names(names: Iterable[str], label: str) -> None:
             "",
             f"Can't upload {label}, as these names aren't UTF-8: {name_some(unfit)}. Rename them.",
         )
+
+
+def _container_url(session: Session, account: str, container: str) -> str:
+    return session.cloud.blob_endpoint.replace("{account}", account) + container
+
+
+def _signing_client(
+    session: Session, url: str, transport: KeyedTransport | SignedTransport
+) -> ContainerClient:
+    # The transport would also sign a request that was redirected to another host.
+    return ContainerClient.from_container_url(
+        url, transport=transport, permit_redirects=False, **_client_options(session)
+    )
 
 
 def _client_options(session: Session) -> dict[str, Any]:

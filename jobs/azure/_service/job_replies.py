@@ -9,6 +9,7 @@ from jobs.azure._service.replies import ErrorReport, Labels, Reply, Resource, Ti
 _NullAsEmpty = BeforeValidator(lambda value: {} if value is None else value)
 # The schema allows anything as a pipeline's step, and an odd one mustn't hide the pipeline.
 _OtherAsEmpty = BeforeValidator(lambda value: value if isinstance(value, dict) else {})
+_Text = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
 
 
 # Jobs, as Resource Manager has them.
@@ -51,7 +52,16 @@ class StepOutput(Reply):
     value: str | None = None
 
 
+class StepObjective(Reply):
+    primary_metric: _Text = Field(None, alias="primary_metric")
+
+
 class PipelineStep(Reply):
+    """A step as it was sent, which is with the keys of a job file."""
+
+    type: _Text = None
+    display_name: _Text = Field(None, alias="display_name")
+    objective: Annotated[StepObjective | None, _OtherAsEmpty] = None
     outputs: dict[str, Annotated[StepOutput, _OtherAsEmpty]] = {}
 
 

@@ -144,8 +144,13 @@ class RegistryDiscovery(Reply):
     resource_group: str
 
 
+class DatastoreCredentials(Reply):
+    credentials_type: str = "None"
+
+
 class DatastoreProperties(Reply):
     datastore_type: str
+    credentials: DatastoreCredentials | None = None
     # Each type has only some of these.
     account_name: str | None = None
     container_name: str | None = None
@@ -156,9 +161,30 @@ class DatastoreProperties(Reply):
         """Whether its account answers on the blob endpoint, as one of ADLS Gen2 does too."""
         return self.datastore_type in ("AzureBlob", "AzureDataLakeGen2")
 
+    @property
+    def has_secrets(self) -> bool:
+        """Whether it has credentials of its own, so that its users may have no role on storage."""
+        return self._credentials_type != "none"
+
+    @property
+    def has_key(self) -> bool:
+        """Whether its credentials are the account's key or a SAS."""
+        return self._credentials_type in ("accountkey", "sas")
+
+    @property
+    def _credentials_type(self) -> str:
+        return self.credentials.credentials_type.lower() if self.credentials else "none"
+
 
 class Datastore(Reply):
     properties: DatastoreProperties
+
+
+class DatastoreSecrets(Reply):
+    """What opens a datastore. A service principal's secret is never read."""
+
+    sas_token: str | None = Field(None, repr=False)
+    key: str | None = Field(None, repr=False)
 
 
 class BuildContext(Reply):

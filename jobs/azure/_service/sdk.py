@@ -162,7 +162,8 @@ def _client(workspace: Workspace, tries: CreationTries | None = None) -> MLClien
     cloud, outputs = workspace.session.cloud, workspace.outputs
     # The SDK needs all six keys, or it would ask the public cloud for them. We never let it reach
     # storage, so that endpoint is a placeholder.
-    metadata = cloud.model_dump(exclude={"blob_endpoint"}) | {"storage_endpoint": "invalid"}
+    ours = {"blob_endpoint", "vault_endpoint"}
+    metadata = cloud.model_dump(exclude=ours) | {"storage_endpoint": "invalid"}
     return MLClient(
         workspace.session.login,
         outputs.subscription_id,

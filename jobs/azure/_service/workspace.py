@@ -13,13 +13,16 @@ from urllib.parse import quote
 from infra.outputs import StackOutputs
 from jobs.azure._service import job_replies, replies
 from jobs.azure._service.blobs import BlobFolder
+from jobs.azure._service.our_files import SYSTEM_DATASTORE, OurFiles, our_folder_in
 from jobs.azure._service.runs import Runs
 from jobs.azure._service.session import Session
+from jobs.azure._service.signing import KeyedContainer
 from jobs.findings import Findings, refusal
 from jobs.plan.references import Reference
 
-DEFAULT_DATASTORE = "workspaceblobstore"
-OUR_FILES = f"azureml://datastores/{DEFAULT_DATASTORE}/paths/amlstack"
+# These two hold for a stack that Pulumi made. For any workspace, use `Workspace.our_files`.
+DEFAULT_DATASTORE = SYSTEM_DATASTORE
+OUR_FILES = our_folder_in(DEFAULT_DATASTORE)
 ASSETS_API = {"api-version": "2023-04-01-preview"}
 CODES_API = {"api-version": "2023-04-01"}
 JOBS_API = {"api-version": "2024-01-01-preview"}
@@ -52,11 +55,12 @@ class Workspace:
         self.has_component = functools.cache(self._has_component)
         self.has_code = functools.cache(self._has_code)
         self.runs = Runs(session, self.id, self.read)
+        self.files = OurFiles(outputs.default_datastore, self.find_datastore, self.folder)
 
     @property
     def our_files(self) -> str:
         """The URI of the folder in which we keep plans, build contexts and uploaded inputs."""
-        return f"azureml://datastores/{self.outputs.default_datastore}/paths/amlstack"
+        return our_folder_in(self.files.datastores[0])
 
     def _read(self) -> replies.WorkspaceResource:
         """Return the workspace's own resource, and refuse if it doesn't exist."""
@@ -64,11 +68,14 @@ class Workspace:
             replies.WorkspaceResource, "read the workspace", self.id, WORKSPACES_API
         )
         if found is None:
-            raise refusal(
-                self.outputs.workspace,
-                "Azure has no such workspace. Run `pulumi up`, and save the outputs again if you "
-                "use --stack-outputs.",
-            )
+            outputs = self.outputs
+            remedy = "Run `pulumi up`, and save the outputs again if you use --stack-outputs."
+            if not outputs.made_by_pulumi:
+                remedy = (
+                    f"Check its name, its resource group ({outputs.resource_group}) and its "
+                    f"subscription ({outputs.subscription_id})."
+                )
+            raise refusal(outputs.workspace, f"Azure has no such workspace. {remedy}")
         return found
 
     # Assets
@@ -178,8 +185,21 @@ class Workspace:
                 container = replies.require(store.container_name, "properties.containerName", doing)
             else:
                 container = replies.require(store.filesystem, "properties.filesystem", doing)
-            self._folders[name] = BlobFolder.of(self.session, account, container)
+            if store.has_secrets:
+                list_secrets = functools.partial(self._list_secrets, name)
+                keyed = KeyedContainer(name, account, container, store.has_key, list_secrets)
+                folder = BlobFolder.keyed(self.session, keyed)
+            else:
+                folder = BlobFolder.of(self.session, account, container)
+            self._folders.setdefault(name, folder)  # Threads share one, and so its signature.
         return self._folders[name].below(path)
+
+    def _list_secrets(self, name: str) -> replies.DatastoreSecrets:
+        """Ask for what opens a datastore for an hour, as the SDK does."""
+        url = f"{self.id}/datastores/{quote(name)}/listSecrets"
+        body = {"expirableSecret": True, "expireAfterHours": 1}
+        doing = f"open the datastore {name}"
+        return self.session.post(replies.DatastoreSecrets, doing, url, body, WORKSPACES_API)
 
     # Jobs and clusters
 

@@ -177,12 +177,11 @@ class Staging:
         real = {name: file.resolve() for name, file in contents.files.items()}
         uploaded = {real.get(name) for name in staged}
         if all(name not in staged and real[name] in uploaded for name in different):
-            raise _other_bytes(
-                self._asset,
+            raise self._other_bytes(
                 f"was staged incompletely: it lacks {name_some(different, _MOST_NAMED)}. Earlier "
                 "releases kept only one of the paths by which links reach a folder",
             )
-        raise _other_bytes(self._asset, "was staged from other data")
+        raise self._other_bytes("was staged from other data")
 
     def _refuse_other_blobs(
         self, contents: Contents, present: dict[str, Blob], *, is_known: bool
@@ -196,7 +195,7 @@ class Staging:
         ]
         if others and not is_known:
             what = others[0] or self._folder.path
-            raise _other_bytes(self._asset, f"already holds other data ({what})")
+            raise self._other_bytes(f"already holds other data ({what})")
         self._refuse_changed(
             [
                 name
@@ -210,7 +209,7 @@ class Staging:
         if names:
             named = name_some(names, _MOST_NAMED) or "its file"
             what = f"was staged incompletely: {named} changed during the upload"
-            raise _other_bytes(self._asset, what)
+            raise self._other_bytes(what)
 
     def _read_manifest(self) -> Manifest | None:
         data = self._manifests.read(self._manifest_name)
@@ -223,11 +222,11 @@ class Staging:
         except (ValueError, KeyError, TypeError):
             return None  # The blobs' own checksums still say what is there.
 
-
-def _other_bytes(asset: AssetVersion, what: str) -> RefusedError:
-    """Return the refusal to put other data under a version that already has some."""
-    return refusal(
-        str(asset),
-        f"This version {what}, and a version never changes. Declare the source as a new version, "
-        "and run `pulumi up`.",
-    )
+    def _other_bytes(self, what: str) -> RefusedError:
+        """Return the refusal to put other data under a version that already has some."""
+        then = ", and run `pulumi up`" if self._workspace.outputs.made_by_pulumi else ""
+        return refusal(
+            str(self._asset),
+            f"This version {what}, and a version never changes. Declare the source as a new "
+            f"version{then}.",
+        )

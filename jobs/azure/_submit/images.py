@@ -28,6 +28,12 @@ def push_image(workspace: Workspace, plan: Plan, progress: Progress) -> str:
     Every job with this build context uses the image from then on.
     """
     version, server = plan.versions.environment, workspace.outputs.registry_login_server
+    if not server:
+        raise refusal(
+            workspace.outputs.workspace,
+            "This workspace has no container registry to push to. Just submit the job, and Azure "
+            "builds the image. To build it only on this machine, leave out the stack or workspace.",
+        )
     reference = Reference(PUSHED_ENVIRONMENT, version)
     pushed = workspace.find_environment(reference)
     if pushed:
@@ -68,8 +74,9 @@ def _log_in(workspace: Workspace, server: str) -> Login:
     except AzureError as error:
         status = status_of(error)
         cause = f"HTTP {status}" if status else type(error).__name__
+        needed = "you have the role AcrPush on it"
+        if workspace.outputs.made_by_pulumi:
+            needed = "the stack sets submitters_push_images"
         raise refusal(
-            server,
-            f"Can't log in to the registry ({cause}). Check the network, and that the stack sets "
-            "submitters_push_images.",
+            server, f"Can't log in to the registry ({cause}). Check the network, and that {needed}."
         ) from None

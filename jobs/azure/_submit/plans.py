@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jobs.azure._service.workspace import OUR_FILES, Workspace
-from jobs.findings import refusal
+from jobs.azure._service.our_files import SYSTEM_DATASTORE
+from jobs.azure._service.signing import is_denial
+from jobs.azure._service.workspace import Workspace
+from jobs.findings import RefusedError, refusal
 from jobs.plan._files.snapshots import version_of
 from jobs.plan.plan import AnyPlan, from_stored
 from jobs.spec._containers import StepName
 
 FORMAT_VERSION = 1
-_PLANS = f"{OUR_FILES}/plans"
+DATASTORE_PROPERTY = "amlstack.datastore"
 
 
 @dataclass(frozen=True)
@@ -48,26 +50,37 @@ class Plans:
     """The stored plans of a workspace. It remembers what it reads, and so serves one operation."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._workspace, self._files = workspace, workspace.files
         self.latest = functools.cache(self._latest)
         self._by_key: dict[str, StoredPlan | None] = {}
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """What a new job must record for its plan to be found once another is the default."""
+        datastore = self._files.datastores[0]
+        return {} if datastore == SYSTEM_DATASTORE else {DATASTORE_PROPERTY: datastore}
+
     def write(self, stored: StoredPlan) -> None:
         """Store a plan, unless it is already there."""
-        folder, name = self._workspace.folder(_PLANS), f"{stored.key}.json"
-        if folder.read(name) is None:
-            folder.write(name, json.dumps(stored.to_data()).encode())
+        path = f"plans/{stored.key}.json"
 
-    def read(self, key: str | None) -> StoredPlan | None:
-        """Return the plan that is stored under a key, if there is one."""
+        def write_in(uri: str) -> None:
+            folder = self._workspace.folder(uri)
+            if folder.read(path) is None:
+                folder.write(path, json.dumps(stored.to_data()).encode())
+
+        self._files.write(write_in)
+
+    def read(self, key: str | None, datastore: str | None = None) -> StoredPlan | None:
+        """Return the plan under a key, if there is one. `datastore` is as its job records it."""
         if not key:
             return None
         if key not in self._by_key:
-            self._by_key[key] = self._download(key)
+            self._by_key[key] = self._download(key, datastore)
         return self._by_key[key]
 
-    def _download(self, key: str) -> StoredPlan | None:
-        data = json.loads(self._workspace.folder(_PLANS).read(f"{key}.json") or "null")
+    def _download(self, key: str, datastore: str | None) -> StoredPlan | None:
+        data = json.loads(self._files.read(f"plans/{key}.json", datastore) or "null")
         if not data:
             return None
         if data["format_version"] > FORMAT_VERSION:
@@ -76,10 +89,15 @@ class Plans:
 
     def _latest(self, experiment: str) -> str | None:
         """Return the key of the experiment's last pipeline, with which the next is compared."""
-        key = self._workspace.folder(_PLANS).read(f"latest/{experiment}")
+        try:
+            key = self._files.read(f"plans/latest/{experiment}")
+        except RefusedError as refused:
+            if not is_denial(refused):
+                raise
+            return None  # A job that uploads only code needs no access to storage.
         return key.decode() if key else None
 
     def mark_latest(self, experiment: str, key: str) -> None:
         """Record the plan under this key as the experiment's last pipeline."""
         if key != self.latest(experiment):
-            self._workspace.folder(_PLANS).write(f"latest/{experiment}", key.encode())
+            self._files.put(f"plans/latest/{experiment}", key.encode())
