@@ -35,6 +35,10 @@ class Assets:
             ("data", name): {v["version"]: {"dataUri": v["path"]} for v in asset["versions"]}
             for name, asset in outputs["data_assets"].items()
         }
+        self.datastores = dict(DATASTORES)
+        self.default_datastore = outputs.get("default_datastore", "workspaceblobstore")
+        if self.default_datastore not in self.datastores:
+            self.add_datastore(self.default_datastore)
         self.registry = {"sklearn-1.5": ["26", "27"], "acpt-pytorch-2.8-cuda12.6": ["9", "10"]}
         # No source shows what Azure does in these cases, so tests try both ways.
         self.missing_status = 404  # for an asset or a datastore that was never made
@@ -45,6 +49,7 @@ class Assets:
         registry = r"/mferp/managementfrontend/.*/registries/azureml"
         uploaded = "codes|components|environments"
         return {
+            f"GET {workspace}/datastores": self._datastores,
             f"GET {workspace}/datastores/(\\w+)": self._datastore,
             f"GET {workspace}/data/([^/]+)": self._data_asset,
             f"GET {workspace}/(\\w+)/([^/]+)/versions": self._versions,
@@ -93,8 +98,21 @@ class Assets:
             raise ServiceError(400, "UserError", f"Invalid request: {problems}")
         return body["properties"]
 
+    def add_datastore(self, name):
+        """Add a blob datastore, with a container of its own."""
+        container = name.replace("_", "-")
+        self.datastores[name] = DATASTORES["datasets"] | {"containerName": container}
+        if not self._service.storage.client.get_container_client(container).exists():
+            self._service.storage.client.create_container(container)
+
+    def _datastores(self, request):
+        only_default = request.query.get("isDefault") == "true"
+        names = [self.default_datastore] if only_default else self.datastores
+        return page(request, [self._datastore(request, name) for name in names])
+
     def _datastore(self, request, name):
-        store = found(DATASTORES, name, self.missing_status)
+        store = found(self.datastores, name, self.missing_status)
+        store = store | {"isDefault": name == self.default_datastore}
         return {
             "id": f"{self._service.id}/datastores/{name}",
             "name": name,
