@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 SUBSCRIPTION = TENANT = "00000000-0000-0000-0000-000000000000"
+NAME = "Research and Development"  # the subscription's
 OFFLINE = (
     "HTTPSConnectionPool(host='login.microsoftonline.com', port=443): Max retries exceeded with "
     "url: /organizations/oauth2/v2.0/token (Caused by NewConnectionError('Failed to establish a "
@@ -33,7 +34,10 @@ if os.environ.get("STAND_IN_OFFLINE"):
 if os.environ.get("STAND_IN_AZ_ERROR"):
     sys.exit(f"ERROR: {os.environ['STAND_IN_AZ_ERROR']}")
 if sys.argv[1:3] == ["account", "show"]:
-    print(SUBSCRIPTION)
+    if option("--subscription") not in (None, SUBSCRIPTION, NAME):
+        sys.exit(f"ERROR: Subscription '{option('--subscription')}' not found.")
+    shown = {"id": SUBSCRIPTION, "name": NAME, "tenantId": TENANT}
+    print(shown[option("--query")] if option("--query") else json.dumps(shown))
     sys.exit()
 assert sys.argv[1:3] == ["account", "get-access-token"]
 account = os.environ.get("STAND_IN_AZ_ACCOUNT", "user")

@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from jobs.cli.main import main
+from tests.stand_in.computes import EXISTING
 from tests.stand_in.endpoints import running
 from tests.stand_in.server import Fault
 from tests.stand_in.service import Service
+from tests.stand_in.subscription import DATA_SCIENTIST
 
 
 @pytest.fixture(scope="session")
@@ -28,13 +30,39 @@ class Azure:
 
     def provision(self, outputs):
         """As after `pulumi up` and `pulumi stack output --json > dev.json`."""
-        self.outputs = outputs
         self.project.write("dev.json", json.dumps(outputs))
+        self._serve(outputs, ("--stack-outputs", "dev.json"))
+
+    def provision_existing(self, *, data_scientist=True, **changes):
+        """Serve a workspace that a team made without Pulumi, to which `cli` then goes by -g and -w.
+
+        It has computes of several types and no registry, unless `changes` to its outputs say
+        otherwise. A data scientist has only that role, and only on the workspace.
+        """
+        outputs = EXISTING | changes
+        (self.project.folder / "dev.json").unlink(missing_ok=True)
+        self._serve(outputs, ("-g", outputs["resource_group"], "-w", outputs["workspace"]))
+        self.service.fleet.add_teams()
+        if data_scientist:
+            self.service.subscription.scope = "workspace"
+            self.service.subscription.permissions = [DATA_SCIENTIST]
+
+    def connect(self, name="team", *flags):
+        """Save the existing workspace under a name, by which `cli` then goes."""
+        outputs = self.outputs
+        address = ("-g", outputs["resource_group"], "-w", outputs["workspace"])
+        result = self.cli("connect", name, *flags, stack=address)
+        self.stack_flags = ("--stack", name)
+        return result
+
+    def _serve(self, outputs, stack_flags):
+        self.outputs, self.stack_flags = outputs, stack_flags
         self.service = Service(self.server.url, self.storage, self._conformance_dir, outputs)
         self.server.service = self.service
 
-    def cli(self, *args, status=0, stack=("--stack-outputs", "dev.json")):
+    def cli(self, *args, status=0, stack=None):
         """In this process, which spares each command the seconds of importing the SDK."""
+        stack = self.stack_flags if stack is None else stack
         self._capfd.readouterr()
         code = main([*map(str, args), *stack])
         stdout, stderr = self._capfd.readouterr()

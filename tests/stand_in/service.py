@@ -6,6 +6,7 @@ import re
 
 from tests.stand_in.answers import PROVIDER, found, now, page
 from tests.stand_in.assets import Assets
+from tests.stand_in.computes import Computes
 from tests.stand_in.history import History, default_output
 from tests.stand_in.models import Models
 from tests.stand_in.server import ServiceError
@@ -22,7 +23,12 @@ class Service:
             f"/subscriptions/{outputs['subscription_id']}/resourceGroups/{outputs['resource_group']}"
             f"/providers/{PROVIDER}/workspaces/{outputs['workspace']}"
         )
-        self.computes = {cluster["name"]: {} for cluster in outputs["clusters"].values()}
+        self.computes = {}  # what each is doing, by its name
+        self.fleet = Computes(self, outputs)
+        self.login_server = outputs.get("registry_login_server")
+        self._location, self._tenant = outputs["location"], outputs["tenant_id"]
+        group = self.id.partition("/providers/")[0]
+        self._registry_id = f"{group}/providers/Microsoft.ContainerRegistry/registries/images"
         self.library = Assets(self, conformance_dir, outputs)
         self.assets, self.asset = self.library.versions, self.library.asset
         self.registry = self.library.registry
@@ -36,11 +42,12 @@ class Service:
         workspace = re.escape(self.id)
         routes = {
             f"GET {workspace}": self._workspace,
-            f"GET {workspace}/computes/([^/]+)": self._compute,
+            f"GET {re.escape(self._registry_id)}": self._container_registry,
             f"GET {workspace}/jobs": lambda r: page(r, [*map(_reported, self.jobs.values())][::-1]),
             f"GET {workspace}/jobs/([^/]+)": self._job,
             f"PUT {workspace}/jobs/([^/]+)": self._put_job,
             f"POST {workspace}/jobs/([^/]+)/cancel": self._cancel,
+            **self.fleet.routes(),
             **self.models.routes(),
             **self.library.routes(),
             **self.history.routes(),
@@ -48,6 +55,7 @@ class Service:
         }
         if request.path.startswith("/subscriptions") and "api-version" not in request.query:
             raise ServiceError(400, "MissingApiVersionParameter")
+        self.subscription.authorize(request, self.id)
         for pattern, handler in routes.items():
             match = re.fullmatch(pattern, f"{request.method} {request.path}")
             if match:
@@ -74,12 +82,17 @@ class Service:
     def _workspace(self, request):
         tracking = f"{self.url.replace('https', 'azureml')}/mlflow/v1.0{self.id}"
         return {
-            "properties": {"discoveryUrl": f"{self.url}/discovery", "mlFlowTrackingUri": tracking}
+            "location": self._location,
+            "properties": {
+                "discoveryUrl": f"{self.url}/discovery",
+                "mlFlowTrackingUri": tracking,
+                "tenantId": self._tenant,
+                "containerRegistry": self._registry_id if self.login_server else None,
+            },
         }
 
-    def _compute(self, request, name):
-        state = {"computeType": "AmlCompute", "properties": found(self.computes, name)}
-        return {"id": f"{self.id}/computes/{name}", "name": name, "properties": state}
+    def _container_registry(self, request):
+        return {"properties": {"loginServer": self.login_server}}
 
     def _job(self, request, name):
         if name in self.history.children:  # Resource Manager gives no `properties` for a step.

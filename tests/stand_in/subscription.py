@@ -1,4 +1,4 @@
-"""The stand-in's subscription: its quota, its providers and the user's permissions."""
+"""The stand-in's subscription: its quota, its sizes, its providers and the user's permissions."""
 
 from tests.stand_in.answers import PROVIDER, page
 from tests.stand_in.server import ServiceError
@@ -14,13 +14,55 @@ _EMPTY_FAMILIES = [
     *("standardNDv5H100Family", "Standard NDSRv5_H100 Family", "standardNCADSH100v5Family"),
     *("StandardNVADSA10v5Family", "standardNDv5H100FlexFamily", "StandardNDISH100V5noRDMAFamily"),
 ]
+USER = "11111111-2222-3333-4444-555555555555"
+_WORKSPACES = f"{PROVIDER}/workspaces"
+DATA_SCIENTIST = {
+    "actions": [f"{_WORKSPACES}/*/{verb}" for verb in ("read", "action", "delete", "write")],
+    "notActions": [
+        f"{_WORKSPACES}/{action}"
+        for action in (
+            "delete",
+            "write",
+            "computes/*/write",
+            "computes/*/delete",
+            "listKeys/action",
+        )
+    ],
+}
+# Sizes that our catalogue lacks, with the fields of the SDK's VirtualMachineSize.
+_SIZES = [
+    {
+        "name": "Standard_ND96isr_H200_v5",
+        "family": "standardNDISRH200V5Family",
+        "vCPUs": 96,
+        "gpus": 8,
+        "memoryGB": 1850.0,
+    },
+    {
+        "name": "Standard_F8s_v2",
+        "family": "standardFSv2Family",
+        "vCPUs": 8,
+        "gpus": 0,
+        "memoryGB": 16.0,
+        "estimatedVMPrices": {
+            "billingCurrency": "USD",
+            "unitOfMeasure": "OneHour",
+            "values": [
+                {"retailPrice": 0.7, "osType": "Windows", "vmTier": "Standard"},
+                {"retailPrice": 0.07, "osType": "Linux", "vmTier": "LowPriority"},
+                {"retailPrice": 0.35, "osType": "Linux", "vmTier": "Standard"},
+            ],
+        },
+    },
+]
 
 
 class Subscription:
     """A subscription in which our stacks fit, now and as released, and whose user may do anything.
 
     `quota` has the limit of each row of the listing, and `used` the rows' current values. With
-    `permissions` as None, the user may not list them.
+    `permissions` as None, the user may not list them. `scope` is where the user has a role: on
+    the "subscription", only on the "workspace", or None for nowhere.
     """
 
     def __init__(self):
@@ -39,11 +81,32 @@ class Subscription:
         self.has_paged_usages = False  # The recording is one page, but the schema allows more.
         self.namespaces = list(NAMESPACES)
         self.permissions = [{"actions": ["*"], "notActions": []}]
+        self.scope = "subscription"
+        self.sizes = list(_SIZES)
+
+    def authorize(self, request, workspace_id):
+        """Refuse a request outside the scope of the user's role, even for what isn't there."""
+        is_inside = f"{request.path}/".startswith(f"{workspace_id}/")
+        is_allowed = self.scope == "subscription" or (self.scope == "workspace" and is_inside)
+        if is_allowed or not request.path.startswith("/subscriptions/"):
+            return
+        scope, _, resource = request.path.rpartition("/providers")
+        namespace, *words = resource.strip("/").split("/")
+        action = "/".join([namespace or "Microsoft.Resources/subscriptions/providers", *words[::2]])
+        raise ServiceError(
+            403,
+            "AuthorizationFailed",
+            f"The client 'anna@example.com' with object id '{USER}' does not have authorization to "
+            f"perform action '{action}/read' over scope '{request.path if words else scope}' or "
+            "the scope is invalid. If access was recently granted, please refresh your "
+            "credentials.",
+        )
 
     def routes(self):
         region = f"providers/{PROVIDER}/locations/eastus"
         return {
             f"GET (/subscriptions/[^/]+)/{region}/usages": self._usages,
+            f"GET /subscriptions/[^/]+/{region}/vmSizes": lambda _: {"value": self.sizes},
             "GET /subscriptions/[^/]+/providers": self._providers,
             "GET .*/Microsoft.Authorization/permissions": self._permissions,
         }
