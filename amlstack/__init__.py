@@ -2,7 +2,7 @@
 
     import amlstack
 
-    client = amlstack.Client()  # or amlstack.Client(stack="dev")
+    client = amlstack.Client()  # or Client(stack="dev"), or with resource_group and workspace
     run = client.submit("train.py", nodes=2, args=["--lr", "0.1"])
     run = client.wait(run.name)
     print(run.status, run.metrics)
@@ -22,6 +22,7 @@ __all__ = [
     "CheckResult",
     "Client",
     "Comparison",
+    "Connection",
     "Diagnosis",
     "DryRun",
     "Failure",

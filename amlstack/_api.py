@@ -1,6 +1,7 @@
 """The classes that `amlstack` exports, gathered from where they are defined."""
 
 from amlstack._client import Client as Client
+from amlstack._connecting import Connection as Connection
 from amlstack._options import JobOptions as JobOptions
 from amlstack._options import SubmitOptions as SubmitOptions
 from amlstack._registering import RegisteredModel as RegisteredModel

@@ -3,6 +3,7 @@
 import builtins
 import contextlib
 import copy
+import dataclasses
 import functools
 import itertools
 import os
@@ -10,8 +11,17 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar, Unpack
 
-from amlstack import _following, _outputs, _preparing, _registering, _secrets, _submitting
+from amlstack import (
+    _connecting,
+    _following,
+    _outputs,
+    _preparing,
+    _registering,
+    _secrets,
+    _submitting,
+)
 from amlstack._accepting import STRICT_ERROR, Accepted, has_warning, refuse_warnings
+from amlstack._connecting import Connection
 from amlstack._options import (
     JobOptions,
     Pairs,
@@ -28,7 +38,7 @@ from amlstack._registering import RegisteredModel
 from amlstack._reporting import ProgressMessages, log_finding, log_message, refusing_file_errors
 from amlstack._results import BuiltImage, CheckResult, Diagnosis, DryRun, PushedAsset
 from amlstack._secrets import Secret
-from amlstack._stack import ChosenStack, command_on_stack
+from amlstack._stack import ChosenStack, address_of
 from amlstack._verify.outcomes import Outcome, Verification
 from jobs import settings
 from jobs.backend import Backend, MetricPoint, Run
@@ -53,6 +63,10 @@ class Client:
     stack, and `stack_outputs` is a file of its saved outputs, which needs no Pulumi. The outputs
     are read once, at first use, so make a new client after `pulumi up`.
 
+    `resource_group` and `workspace` name a workspace that you have already. It is in
+    `subscription`, by default the Azure CLI's, and `vault` names a key vault for its jobs' secrets.
+    `connect` saves all that under a name, which `stack` then takes.
+
     The client prints nothing and never exits. A request that is turned down raises RefusedError,
     whose `findings` say why. A job that fails raises nothing: its Run has the status Failed.
     Warnings and notes go to `on_finding`, and messages about long work to `progress`, such as
@@ -66,6 +80,10 @@ class Client:
         stack: str | None = None,
         *,
         stack_outputs: StrPath | None = None,
+        resource_group: str | None = None,
+        workspace: str | None = None,
+        subscription: str | None = None,
+        vault: str | None = None,
         on_finding: Callable[[Finding], object] | None = None,
         progress: Progress | Callable[[str], object] | None = None,
     ) -> None:
@@ -74,9 +92,14 @@ class Client:
             progress = ProgressMessages(progress or log_message)
         self._progress = progress
         saved = as_path(stack_outputs) if stack_outputs else None
-        self._stack = ChosenStack(stack, saved, settings.home(), self._progress)
+        address = address_of(resource_group, workspace, subscription)
+        self._stack = ChosenStack(stack, saved, settings.home(), self._progress, address, vault)
 
     def __repr__(self) -> str:
+        if self._stack.address:
+            given = dataclasses.asdict(self._stack.address) | {"vault": self._stack.vault}
+            arguments = (f"{name}={value!r}" for name, value in given.items() if value)
+            return f"amlstack.Client({', '.join(arguments)})"
         if self._stack.saved_outputs:
             return f"amlstack.Client(stack_outputs={str(self._stack.saved_outputs)!r})"
         return f"amlstack.Client(stack={self._stack.name or 'local'!r})"
@@ -138,7 +161,7 @@ class Client:
             isolate: On Linux, give each node its own files, variables, host name and address.
             link: With `isolate`, the speed of each node's network, as in "1gbit".
         """
-        backend, request = self._backend_and_request(job, options)
+        backend, request = self._backend_and_request(job, options, dry_run=False)
         force = options.get("force", False)
         report = functools.partial(self._report, strict=options.get("strict", False))
         _, plan = _submitting.plan_job(
@@ -150,9 +173,10 @@ class Client:
     def plan(self, job: StrPath | None = None, **options: Unpack[SubmitOptions]) -> DryRun:
         """Return a job as `submit` would start it, and run nothing. It takes the same options.
 
-        This stages the snapshot on this machine, and needs no login to Azure.
+        This stages the snapshot on this machine, and needs no login to Azure, except to describe a
+        workspace that was given by `resource_group` and `workspace`.
         """
-        backend, request = self._backend_and_request(job, options)
+        backend, request = self._backend_and_request(job, options, dry_run=True)
         force = options.get("force", False)
         report = functools.partial(self._report, strict=options.get("strict", False))
         return _submitting.dry_run(backend, request, self._stack.home, report, force=force)
@@ -197,7 +221,9 @@ class Client:
         isolated again, at the same `link`, unless `isolate` is False. The other arguments are as
         for `submit`.
         """
-        backend = self._stack.backend(None, preempt_after, preempt_on, isolate, link)
+        backend = self._stack.backend(
+            None, preempt_after, preempt_on, isolate, link, report=self._report
+        )
         name, nodes = name_of(name), None if nodes is None else as_number(int, "--nodes", nodes)
         report = functools.partial(self._report, strict=strict)
         plan = _submitting.plan_rerun(
@@ -298,11 +324,10 @@ class Client:
         backend, findings = self._stack.backend(), Findings()
         run = _outputs.run_to_download(backend, name_of(name), findings)
         if not run.status.is_final:
-            stack, words = self._stack, ["logs", run.name, "--follow"]
             raise refusal(
                 run.name,
                 f"The job is {run.status}, and outputs are collected at its end. "
-                f"Wait for it with: {command_on_stack(words, stack.name, stack.saved_outputs)}",
+                f"Wait for it with: {self._stack.command('logs', run.name, '--follow')}",
             )
         target = as_path(folder or run.name)
         _outputs.download(backend, run, target, findings, hide_from_snapshots=not folder)
@@ -388,10 +413,46 @@ class Client:
         return _collect(_preparing.build_images(self._stack, request, self._report), on_done)
 
     @refusing_file_errors()
+    def connect(
+        self,
+        name: str,
+        *,
+        resource_group: str | None = None,
+        workspace: str | None = None,
+        subscription: str | None = None,
+        config: StrPath | None = None,
+        vault: str | None = None,
+        compute: str | None = None,
+    ) -> Connection:
+        """Save the description of a workspace in the project, so that `Client(name)` means it.
+
+        The workspace is the one that the arguments name, or that `config` does, which is the
+        studio's `config.json`. Otherwise it is this client's, or the one that is saved under this
+        name already, or the one in the nearest `config.json`.
+
+        `vault` holds its jobs' secrets, and `compute` takes the jobs that name none. Each stays as
+        it was saved unless it is given, and "" removes it.
+        """
+        own = self._stack.address
+        if own and resource_group is None and workspace is None and not config:
+            resource_group, workspace = own.resource_group, own.workspace
+            subscription = subscription or own.subscription
+            vault = self._stack.vault if vault is None else vault
+        file = None if config is None else as_path(config)
+        source = _connecting.Source(resource_group, workspace, subscription, file)
+        findings = Findings()
+        connection = _connecting.connect(name, source, vault, compute, findings)
+        if name == self._stack.name:
+            self._stack = dataclasses.replace(self._stack)  # The copy hasn't read the old file.
+        self._report(findings)
+        return connection
+
+    @refusing_file_errors()
     def doctor(self, *, on_passed: Callable[[str], object] | None = None) -> Diagnosis:
         """Check the tools, login, providers, roles and quota that the stack needs.
 
-        It also works before the stack's first `pulumi up`. What is wrong is a finding in the
+        It also works before the stack's first `pulumi up`. For a workspace that you had already, it
+        checks what a submitter needs, and the saved description. What is wrong is a finding in the
         result, and doesn't raise. `on_passed` is told of each thing that is in order.
         """
         return _preparing.diagnose(self._stack, on_passed)
@@ -416,6 +477,8 @@ class Client:
         """
         from amlstack._verify.workflow import verify
 
+        if self._stack.is_own_workspace:
+            self._stack.azure_backend(self._report)  # so that it chooses among today's clusters
         quiet = copy.copy(self)
         quiet._on_finding = lambda _: None  # Those about our own jobs are of no use to the user.
         return verify(
@@ -450,7 +513,7 @@ class Client:
         return ui_command(self._stack.home, port)
 
     def _backend_and_request(
-        self, job: StrPath | None, options: SubmitOptions
+        self, job: StrPath | None, options: SubmitOptions, *, dry_run: bool
     ) -> tuple[Backend, Request]:
         check_names(options, SubmitOptions)
         backend = self._stack.backend(
@@ -459,6 +522,7 @@ class Client:
             options.get("preempt_on"),
             options.get("isolate"),
             options.get("link"),
+            report=None if dry_run else self._report,
         )
         return backend, as_request(job or backend.default_job, options)
 

@@ -27,14 +27,39 @@ def diagnose(stack: ChosenStack, on_passed: Callable[[str], object] | None) -> D
     from jobs.stacks.project import read_stack_file
 
     if stack.is_local:
-        raise refusal("--stack", "Name the stack to check, as in --stack dev.")
+        raise refusal(
+            "--stack", "Name the stack to check, as in --stack dev, or a workspace with -g and -w."
+        )
     findings, passed = Findings(), []
-    file = read_stack_file(stack.name) if stack.name and not stack.saved_outputs else None
-    for line in Doctor(stack.name or "NAME", file, _outputs(stack, findings), findings).examine():
+    if stack.is_own_workspace:
+        lines = _examine_own_workspace(stack, findings)
+    else:
+        file = read_stack_file(stack.name) if stack.name and not stack.saved_outputs else None
+        lines = Doctor(stack.name or "NAME", file, _outputs(stack, findings), findings).examine()
+    for line in lines:
         passed.append(line)
         if on_passed:
             on_passed(line)
     return Diagnosis(list(findings), passed)
+
+
+def _examine_own_workspace(stack: ChosenStack, findings: Findings) -> Iterator[str]:
+    """Check a team's own workspace. Here, a saved description that is out of date is a warning."""
+    from jobs.azure.doctor import Doctor
+
+    changes = Findings()
+    try:
+        workspace = stack.azure_backend(changes.extend).workspace
+    except RefusedError as refused:
+        findings.extend(refused.findings)
+        return
+    for each in changes:
+        findings.warn(each.where, each.message)
+    yield from Doctor(stack.name or "NAME", None, workspace.outputs, findings).examine_own(
+        workspace
+    )
+    if not stack.address and not list(changes):
+        yield "its saved description is up to date"
 
 
 def _outputs(stack: ChosenStack, findings: Findings) -> "StackOutputs | None":
@@ -81,8 +106,9 @@ def build_images(stack: ChosenStack, request: Request, report: Report) -> Iterat
     plans = list(stage_plan(without_data, stack.home).all_jobs.values())
     # If none has a build context, building the first says so.
     buildable = [plan for plan in plans if build_context(plan.job)] or plans
+    backend = None if stack.is_local else stack.azure_backend(report)
     for version, plan in {plan.versions.environment: plan for plan in buildable}.items():
-        if stack.is_local:
-            yield BuiltImage(build_once(plan, Engine.find(BUILDERS), stack.progress), version)
+        if backend:
+            yield BuiltImage(backend.fresh().push_image(plan), version)
         else:
-            yield BuiltImage(stack.azure_backend().push_image(plan), version)
+            yield BuiltImage(build_once(plan, Engine.find(BUILDERS), stack.progress), version)

@@ -1,27 +1,30 @@
 """The stack that a client works on, and the back end for each of its operations."""
 
+import dataclasses
 import functools
 import math
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from amlstack._options import as_number
 from jobs.backend import Backend
-from jobs.findings import refusal
+from jobs.findings import Findings, refusal
 from jobs.plan.plan import Env
 from jobs.progress import Progress
 
 if TYPE_CHECKING:
     from jobs.azure.backend import AzureBackend
+    from jobs.stacks._address import Address as Address
+    from jobs.stacks.outputs import Stack
 
 
-@dataclass(frozen=True)
+@dataclass
 class ChosenStack:
-    """The local stack, a Pulumi stack by its name, or a stack by its saved outputs.
+    """The local stack, a stack by its name or its saved outputs, or a workspace by its address.
 
     Each operation gets a new back end. A back end remembers answers, such as the version that
     `@latest` means, which may no longer hold for the next job.
@@ -31,8 +34,23 @@ class ChosenStack:
     saved_outputs: Path | None
     home: Path
     progress: Progress
+    address: "Address | None" = None
+    vault: str | None = None  # for the workspace at `address`
 
     def __post_init__(self) -> None:
+        if self.address and (self.name is not None or self.saved_outputs):
+            other = "--stack-outputs" if self.saved_outputs else "--stack"
+            raise refusal(other, "It doesn't go with -g and -w. Keep one or the other.")
+        if self.vault is not None and not self.address:
+            raise refusal(
+                "--vault",
+                "It goes with -g and -w. For a workspace that you have saved, run `amlstack "
+                "connect NAME --vault VAULT` once.",
+            )
+        if self.vault is not None:
+            from jobs.stacks._address import as_vault_name
+
+            self.vault = as_vault_name(self.vault)
         if self.name == "local" and self.saved_outputs:
             raise refusal(
                 "--stack-outputs", "The local stack has no outputs. Leave out --stack local."
@@ -40,7 +58,20 @@ class ChosenStack:
 
     @property
     def is_local(self) -> bool:
-        return self.name in (None, "local") and not self.saved_outputs
+        return self.name in (None, "local") and not self.saved_outputs and not self.address
+
+    @property
+    def is_own_workspace(self) -> bool:
+        """Whether it is a team's own workspace. Finding out takes neither Azure nor Pulumi."""
+        from jobs.stacks._saved import find_saved
+
+        if self.saved_outputs:
+            return not self._stack.outputs.made_by_pulumi
+        return bool(self.address or (not self.is_local and find_saved(str(self.name))))
+
+    def command(self, *words: str) -> str:
+        """Return an `amlstack` command on this stack, ready for a shell."""
+        return command_on_stack(words, self.name, self.saved_outputs, self.address)
 
     def backend(
         self,
@@ -49,8 +80,13 @@ class ChosenStack:
         preempt_on: str | None = None,
         isolate: bool | None = None,
         link: str | None = None,
+        *,
+        report: Callable[[Findings], None] | None = None,
     ) -> Backend:
-        """Return a back end for one operation. The arguments are for local jobs only."""
+        """Return a back end for one operation. The arguments but `report` are for local jobs only.
+
+        `report` is as for `azure_backend`.
+        """
         if self.is_local:
             return self.local_backend(env, preempt_after, preempt_on, isolate, link)
         for flag, value in (("--preempt-after", preempt_after), ("--preempt-on", preempt_on)):
@@ -63,7 +99,7 @@ class ChosenStack:
             raise refusal(
                 "--env", "It is for local jobs; on Azure a job runs in its image. Remove it."
             )
-        return self.azure_backend()
+        return self.azure_backend(report)
 
     def local_backend(
         self,
@@ -97,23 +133,87 @@ class ChosenStack:
             link=None if link is None else bits_per_second(link),
         )
 
-    def azure_backend(self) -> "AzureBackend":
-        """Return a back end for an operation that has no local counterpart."""
+    def azure_backend(self, report: Callable[[Findings], None] | None = None) -> "AzureBackend":
+        """Return a back end for an operation that has no local counterpart.
+
+        Give `report` for an operation that uses computes or the registry. A team's own workspace is
+        then described anew, and `report` gets a note if its saved description is out of date. This
+        can't wait for the preflight, as a job's process counts follow its cluster's GPUs.
+        """
         if self.is_local:
-            raise refusal("--stack", "This is for a stack in Azure. Name one, as in --stack dev.")
+            raise refusal(
+                "--stack",
+                "This is for Azure. Name a stack, as in --stack dev, or a workspace, with -g GROUP "
+                "-w WORKSPACE.",
+            )
+        is_new = self.address and "_azure" not in vars(self)  # so it is about to be described
+        if report and not is_new and not self._azure.outputs.made_by_pulumi:
+            self._azure, findings = self._azure.described_anew(), Findings()
+            self._note_changes(findings)
+            report(findings)
         return self._azure.fresh()
+
+    def _note_changes(self, findings: Findings) -> None:
+        """Note how the workspace differs from its file. The job goes by Azure, so it's no risk."""
+        from jobs.stacks._address import Address
+        from jobs.stacks._saved import describe_changes, shown
+
+        stack, live = None if self.address else self._stack, self._azure.outputs
+        changes = describe_changes(stack.outputs, live) if stack else ""
+        if stack and stack.file and changes:
+            flags = Address.of(live).flags if self.saved_outputs else []
+            command = shlex.join(["amlstack", "connect", stack.name, *flags])
+            findings.note(
+                shown(stack.file),
+                f"This is out of date: {changes}. Jobs go by what Azure has now, but dry runs by "
+                f"this file. Run `{command}`.",
+            )
+
+    @property
+    def _flags(self) -> str:
+        return self.command().removeprefix("amlstack ")
+
+    @functools.cached_property
+    def _stack(self) -> "Stack":
+        """The stack that has this name or these saved outputs, as it was first read."""
+        from jobs.stacks.outputs import read_stack
+
+        return dataclasses.replace(read_stack(self.name, self.saved_outputs), flags=self._flags)
 
     @functools.cached_property
     def _azure(self) -> "AzureBackend":
         """The stack's outputs and the login, each of which takes a second or more to get."""
         from jobs.azure.backend import AzureBackend
-        from jobs.stacks.outputs import read_stack
 
-        return AzureBackend(read_stack(self.name, self.saved_outputs), self.home, self.progress)
+        if not self.address:
+            return AzureBackend(self._stack, self.home, self.progress)
+        from jobs.azure._service.discovery import discover
+        from jobs.stacks.outputs import Stack
+
+        outputs, session = discover(self.address)
+        outputs = outputs.model_copy(update={"secrets_vault": self.vault})
+        stack = Stack(outputs.workspace, outputs, Path.cwd(), flags=self._flags)
+        return AzureBackend(stack, self.home, self.progress, session)
 
 
-def command_on_stack(words: Iterable[str], stack: str | None, saved_outputs: Path | None) -> str:
+def address_of(
+    resource_group: str | None, workspace: str | None, subscription: str | None
+) -> "Address | None":
+    """Return the workspace that these name, if any. Local commands are spared the import."""
+    if resource_group is None and workspace is None and subscription is None:
+        return None
+    from jobs.stacks._address import Address
+
+    return Address.given(resource_group, workspace, subscription)
+
+
+def command_on_stack(
+    words: Iterable[str],
+    stack: str | None,
+    saved_outputs: Path | None,
+    address: "Address | None" = None,
+) -> str:
     """Return an `amlstack` command with the flags that choose a stack, ready for a shell."""
     flags = {"--stack": stack, "--stack-outputs": saved_outputs}
     given = [text for flag, value in flags.items() if value for text in (flag, str(value))]
-    return shlex.join(["amlstack", *words, *given])
+    return shlex.join(["amlstack", *words, *given, *(address.flags if address else [])])

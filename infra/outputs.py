@@ -16,6 +16,10 @@ class OutputsError(ValueError):
     """A stack's outputs can't be read. The message names the cause and the remedy."""
 
 
+class LaterOutputsError(OutputsError):
+    """A later release wrote the outputs, in a form that this one doesn't know."""
+
+
 class _Output(BaseModel):
     # Unknown keys are ignored, so that a newer program can add some under the same version.
     model_config = ConfigDict(frozen=True, extra="ignore")
@@ -30,6 +34,7 @@ class ClusterOutput(_Output):
     priority: Literal["dedicated", "spot"]
     size: Hardware
     has_identity: bool = True  # without one, its nodes can't read a secret
+    location: str | None = None  # only if its region isn't the workspace's
 
     @classmethod
     def describing(cls, cluster: ClusterConfig, name: str) -> Self:
@@ -41,6 +46,20 @@ class ClusterOutput(_Output):
             priority=cluster.priority,
             size=cluster.provisioned_size.hardware,
         )
+
+
+class OtherCompute(_Output):
+    """A compute in a team's own workspace whose hardware we don't know.
+
+    It is a compute instance, an attached compute, or a cluster of a size that nothing describes.
+    """
+
+    type: str  # as Azure has it, such as ComputeInstance
+    has_identity: bool = True
+    # Only a cluster has the rest.
+    size_name: str | None = None
+    max_nodes: int | None = None
+    priority: Literal["dedicated", "spot"] | None = None
 
 
 class VersionOutput(_Output):
@@ -82,12 +101,13 @@ class StackOutputs(_Output):
     resource_group: str
     location: str
     workspace: str
-    registry_login_server: str
+    registry_login_server: str | None = None  # A team's own workspace may have no registry.
     secrets_vault: str | None = None  # the name of the key vault for jobs' secrets
     default_datastore: str = "workspaceblobstore"
     made_by_pulumi: bool = True  # False for a team's own workspace, which we only describe
     default_cluster: str | None = None
     clusters: dict[str, ClusterOutput] = {}  # by logical name
+    other_computes: dict[str, OtherCompute] = {}
     data_assets: dict[str, AssetOutput] = {}
 
     @classmethod
@@ -97,7 +117,7 @@ class StackOutputs(_Output):
             raise OutputsError("These aren't an amlstack stack's outputs. Run `pulumi up` first.")
         version = data["schema_version"]
         if isinstance(version, int | float) and version > SCHEMA_VERSION:
-            raise OutputsError(
+            raise LaterOutputsError(
                 f"The outputs have schema_version {version}, and this release reads up to "
                 f"{SCHEMA_VERSION}. Upgrade amlstack."
             )
@@ -105,6 +125,7 @@ class StackOutputs(_Output):
             return cls.model_validate(data)
         except ValidationError as invalid:
             keys = ", ".join(dict.fromkeys(dotted(each.path) for each in translate(invalid, cls)))
-            raise OutputsError(
-                f"The outputs lack a valid {keys}. Run `pulumi up` to its end, and read them again."
-            ) from None
+            remedy = "Run `pulumi up` to its end, and read them again."
+            if data.get("made_by_pulumi") is False:
+                remedy = "Write them anew with `amlstack connect`."
+            raise OutputsError(f"The outputs lack a valid {keys}. {remedy}") from None

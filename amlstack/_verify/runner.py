@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from amlstack._following import poll_pauses
-from amlstack._stack import ChosenStack, command_on_stack
+from amlstack._stack import ChosenStack
 from amlstack._verify.outcomes import StoppedError, errors_of
 from jobs.azure._preflight.clusters import Target
 from jobs.backend import Run, Status
@@ -89,7 +89,7 @@ class Runner:
         People press Ctrl-C twice, so an interrupt only leads to another try.
         """
         for name in list(self.unfinished):
-            command = command_on_stack(["cancel", name], self.stack.name, self.stack.saved_outputs)
+            command = self.stack.command("cancel", name)
             self.say(f"Canceling {name}. If this is cut short, run: {command}")
             for _ in range(_TRIES_THROUGH_INTERRUPTS):
                 with contextlib.suppress(KeyboardInterrupt, SystemExit):

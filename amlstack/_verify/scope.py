@@ -23,16 +23,24 @@ class Scope:
     def choose(cls, outputs: StackOutputs, compute: str | None, gpu: bool | str) -> Self:
         """Return the named clusters, or else the cheapest that suit."""
         targets = [Target(logical, cluster) for logical, cluster in outputs.clusters.items()]
-        if not targets:
+        if not targets and outputs.made_by_pulumi:
             raise refusal("--stack", "The stack has no cluster. Enable one, and run `pulumi up`.")
+        if not targets:
+            raise refusal(
+                outputs.workspace,
+                "`verify` needs a cluster whose hardware is known, and the workspace has none. "
+                "Make one in the studio, such as of Standard_D4ds_v5.",
+            )
         target = min(targets, key=_expense)
         if compute is not None:
             target = _named(targets, "--compute", compute)
         if gpu is False:
             return cls(target, None)
         with_gpus = [each for each in targets if each.cluster.size.gpus]
-        if not with_gpus:
+        if not with_gpus and outputs.made_by_pulumi:
             raise refusal("--gpu", "The stack has no GPU cluster. Enable one, or leave this out.")
+        if not with_gpus:
+            raise refusal("--gpu", "No cluster is known to have GPUs. Leave this out.")
         if isinstance(gpu, str):
             return cls(target, _named(with_gpus, "--gpu", gpu))
         return cls(target, min(with_gpus, key=_expense))
@@ -84,5 +92,5 @@ def _named(targets: Sequence[Target], flag: str, name: str) -> Target:
     by_name = {each.logical: each for each in targets}
     if name not in by_name:
         remedy = suggest(name, by_name, f"Name one of: {', '.join(by_name)}.")
-        raise refusal(flag, f"The stack has no such cluster as '{name}' for this. {remedy}")
+        raise refusal(flag, f"There is no such cluster as '{name}' for this. {remedy}")
     return by_name[name]

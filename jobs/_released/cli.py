@@ -10,7 +10,7 @@ from amlstack._stack import ChosenStack
 from jobs import settings
 from jobs.backend import Backend, Run
 from jobs.cli._client import job_options
-from jobs.cli._following import LogPrinter
+from jobs.cli._following import LogPrinter, address_in
 from jobs.cli._starting import start_and_show
 from jobs.cli.progress import TerminalProgress
 from jobs.cli.terminal import ExitStatus
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 
 def _stack(args: argparse.Namespace) -> ChosenStack:
-    return ChosenStack(args.stack, args.stack_outputs, settings.home(), TerminalProgress())
+    home, progress, vault = settings.home(), TerminalProgress(), getattr(args, "vault", None)
+    return ChosenStack(args.stack, args.stack_outputs, home, progress, address_in(args), vault)
 
 
 def is_local(args: argparse.Namespace) -> bool:

@@ -4,6 +4,7 @@ Its methods import the modules that load an SDK, so that a dry run loads none, a
 spends time only on those that it needs.
 """
 
+import dataclasses
 import functools
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -31,11 +32,13 @@ from jobs.spec.job import BaseJob
 from jobs.stacks.outputs import Stack
 
 if TYPE_CHECKING:
+    from infra.outputs import StackOutputs
     from jobs.azure._preflight.quota import Quota
     from jobs.azure._results.history import RunHistory
     from jobs.azure._results.logs import RankLog
     from jobs.azure._results.models import AzureModels
     from jobs.azure._service.job_replies import Job
+    from jobs.azure._service.session import Session
     from jobs.azure._service.vault import Vault
     from jobs.azure._service.workspace import Workspace
 
@@ -52,13 +55,18 @@ class AzureBackend:
     has_preflight = True
     longest_poll_seconds = 10.0
 
-    def __init__(self, stack: Stack, home: Path, progress: Progress) -> None:
+    def __init__(
+        self, stack: Stack, home: Path, progress: Progress, session: "Session | None" = None
+    ) -> None:
         self.stack = stack.name
+        if not stack.outputs.made_by_pulumi:  # Only a stack of ours declares Imagenette.
+            self.default_job = "quickstart"
         self.assets = Assets(stack.outputs.data_assets, stack.folder)
         self._stack, self._outputs = stack, stack.outputs
         self._home, self._progress = home, progress
-        self._shared_session = SharedSession(stack)
+        self._shared_session = SharedSession(stack, session)
         self._logs: dict[tuple[str, int], RankLog] = {}  # by job and rank
+        self._quota_in = functools.cache(self._read_quota)
 
     def fresh(self) -> "AzureBackend":
         """Return a back end for the same stack that shares only this one's login and connections.
@@ -68,6 +76,20 @@ class AzureBackend:
         backend = AzureBackend(self._stack, self._home, self._progress)
         backend._shared_session = self._shared_session
         return backend
+
+    @property
+    def outputs(self) -> "StackOutputs":
+        """What is known of the stack, without asking Azure."""
+        return self._outputs
+
+    def described_anew(self) -> "AzureBackend":
+        """Return a back end with the same login, for a team's own workspace as it is now."""
+        from jobs.azure._service.discovery import rediscover
+
+        session = self._shared_session.logged_in()
+        outputs = rediscover(session, self._outputs)
+        stack = dataclasses.replace(self._stack, outputs=outputs, file=None)
+        return AzureBackend(stack, self._home, self._progress, session)
 
     @property
     def workspace(self) -> "Workspace":
@@ -88,12 +110,10 @@ class AzureBackend:
 
         return RunHistory(self.workspace, self.stack)
 
-    @functools.cached_property
-    def _quota(self) -> "Quota":
+    def _read_quota(self, location: str) -> "Quota":
         from jobs.azure._preflight.quota import Quota
 
-        session = self._unchecked_workspace.session
-        return Quota(session, self._outputs.subscription_id, self._outputs.location)
+        return Quota(self._unchecked_workspace.session, self._outputs.subscription_id, location)
 
     # Checking a job
 
@@ -111,10 +131,11 @@ class AzureBackend:
         """Return the draft with its clusters chosen and its assets pinned, and check it."""
         # Without a name, the SDK would name the experiment after the current folder.
         draft = draft.with_job(experiment_name=draft.job.experiment_name or DEFAULT_EXPERIMENT)
+        check = functools.partial(preflight, is_current=not self._stack.file)
         draft = map_drafts(
             draft,
             findings,
-            lambda each: preflight(self.assets.pin(each, findings), self._outputs, findings),
+            lambda each: check(self.assets.pin(each, findings), self._outputs, findings),
         )
         if dry_run:
             return draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
@@ -139,13 +160,16 @@ class AzureBackend:
         used = (asset for each in drafts for _, asset in self.assets.used_by(each.job))
         uris = {workspace.our_files, *(asset.declared.path for asset in used)}
         folders = [functools.partial(workspace.folder, uri) for uri in uris]
-        return [lambda: self._quota, *folders, *pinning.lookups(drafts, workspace)]
+        quota = functools.partial(self._quota_in, self._outputs.location)
+        return [quota, *folders, *pinning.lookups(drafts, workspace)]
 
     def _check_quota(self, draft: Draft, findings: Findings) -> None:
         target = find_target(draft.job, self._outputs)
         if target:
             where, cluster = draft.document.where("resources", "instance_count"), target.cluster
-            self._quota.check(where, cluster.size, cluster.priority, draft.job.nodes, findings)
+            quota = self._quota_in(cluster.location or self._outputs.location)
+            needs = (cluster.size, cluster.priority, draft.job.nodes)
+            quota.check(where, *needs, findings, expects_access=self._outputs.made_by_pulumi)
 
     def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
         """Return an earlier job's plan, checked against the stack as it is now."""
@@ -157,7 +181,8 @@ class AzureBackend:
 
         def checked(step: StepName, plan: Plan) -> Plan:
             job, logical = plan.job, stored.logical_clusters.get(step)
-            if logical and not find_target(job, self._outputs):
+            # Only Pulumi replaces a cluster by one with another name in Azure.
+            if logical and self._outputs.made_by_pulumi and not find_target(job, self._outputs):
                 cluster = self._outputs.clusters.get(logical)
                 if not cluster:
                     raise refusal(

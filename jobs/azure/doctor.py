@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from infra.outputs import StackOutputs
+from jobs.azure._preflight.own_computes import compute_names, find_compute, note_unknown_sizes
 from jobs.azure._preflight.quota import Quota
 from jobs.azure._service import replies
 from jobs.azure._service.cloud import current_cloud
-from jobs.azure._service.session import Session, status_behind
+from jobs.azure._service.session import SUBMITTER_ROLE, Session, status_behind
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._stack_quota import StackQuota, claims_of
 from jobs.findings import Findings, RefusedError
@@ -71,6 +72,27 @@ class Doctor:
                 yield from check(session, subscription)
             except RefusedError as refused:
                 self.findings.extend(refused.findings)
+
+    def examine_own(self, workspace: Workspace) -> Iterator[str]:
+        """Check a team's own workspace, which has just been described.
+
+        Its user deploys nothing, so no tool, provider or quota is asked of them.
+        """
+        outputs = workspace.outputs
+        yield "logged in to Azure"
+        names, default = compute_names(outputs), outputs.default_cluster
+        yield f"the workspace {outputs.workspace} has {', '.join(names) or 'only serverless nodes'}"
+        note_unknown_sizes(outputs, self.findings)
+        if default and not find_compute(default, outputs):
+            self.findings.warn(
+                default,
+                "The default compute is gone, so a job that names none is refused. Choose another "
+                f"with `amlstack connect {self.stack} --compute NAME`.",
+            )
+        try:
+            yield from self._check_submitter(workspace)
+        except RefusedError as refused:
+            self.findings.extend(refused.findings)
 
     def _subscription(self) -> str | None:
         """Return the subscription's id, looking in the same order as Pulumi's Azure provider."""
@@ -139,11 +161,13 @@ class Doctor:
         workspace.read()
         grants = _list_permissions(workspace.session, workspace.id)
         if grants and not _allows(grants, _TO_SUBMIT):
-            self.findings.refuse(
-                "roles",
-                "You may not submit jobs. Add your object id to the stack's submitters, and run "
-                f"`pulumi up --stack {self.stack}`.",
-            )
+            remedy = f"Ask the workspace's owner to give you {SUBMITTER_ROLE}."
+            if workspace.outputs.made_by_pulumi:
+                remedy = (
+                    "Add your object id to the stack's submitters, and run "
+                    f"`pulumi up --stack {self.stack}`."
+                )
+            self.findings.refuse("roles", f"You may not submit jobs. {remedy}")
             return
         # Even the Owner role gives no right to blobs, so we try storage rather than read roles.
         workspace.folder(workspace.our_files).list(most=1)

@@ -12,6 +12,10 @@ def open_client(args: argparse.Namespace) -> Client:
     return Client(
         getattr(args, "stack", None),
         stack_outputs=getattr(args, "stack_outputs", None),
+        resource_group=getattr(args, "resource_group", None),
+        workspace=getattr(args, "workspace_name", None),
+        subscription=getattr(args, "subscription", None),
+        vault=getattr(args, "vault", None),
         on_finding=lambda finding: terminal.report([finding]),
         progress=TerminalProgress(),
     )

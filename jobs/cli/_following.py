@@ -1,12 +1,15 @@
 """Print a job's log as it grows, and say how the job ended."""
 
 import argparse
-from typing import Self, TextIO
+from typing import TYPE_CHECKING, Self, TextIO
 
 from amlstack import Run, Status
-from amlstack._stack import command_on_stack
+from amlstack._stack import address_of, command_on_stack
 from jobs.cli import terminal
 from jobs.cli.terminal import ExitStatus
+
+if TYPE_CHECKING:
+    from amlstack._stack import Address
 
 
 def exit_status(run: Run) -> ExitStatus:
@@ -14,9 +17,15 @@ def exit_status(run: Run) -> ExitStatus:
     return ExitStatus.OK if run.status is Status.COMPLETED else ExitStatus.JOB_FAILED
 
 
+def address_in(args: argparse.Namespace) -> "Address | None":
+    """Return the workspace that the flags name. A released program's arguments lack those flags."""
+    flags = ("resource_group", "workspace_name", "subscription")
+    return address_of(*(getattr(args, flag, None) for flag in flags))
+
+
 def command_for(args: argparse.Namespace, *words: str) -> str:
     """Return an `amlstack` command on the same stack as this one."""
-    return command_on_stack(words, args.stack, args.stack_outputs)
+    return command_on_stack(words, args.stack, args.stack_outputs, address_in(args))
 
 
 class LogPrinter:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from jobs import settings
+from jobs._saved_workspaces import saved_files
 from jobs.shipped import builtin_names
 
 
@@ -14,8 +15,14 @@ def job_names(**_: object) -> list[str]:
 
 
 def stack_names(**_: object) -> list[str]:
-    """Return "local", and the stacks that have a file in the current folder."""
-    return ["local", *(file.name.split(".", 1)[1][:-5] for file in Path().glob("Pulumi.*.yaml"))]
+    """Return "local", the stacks that have a file in the current folder, and saved workspaces."""
+    stacks = (file.name.split(".", 1)[1][:-5] for file in Path().glob("Pulumi.*.yaml"))
+    return ["local", *stacks, *workspace_names()]
+
+
+def workspace_names(**_: object) -> list[str]:
+    """Return the names under which `connect` has saved workspaces."""
+    return list(saved_files())
 
 
 def jobs_to_submit(prefix: str, **_: object) -> list[str]:

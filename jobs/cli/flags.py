@@ -8,6 +8,7 @@ from typing import Any
 
 from jobs.cli import completers
 from jobs.cli._job_flags import add_job_to_submit, add_jobs_to_check, add_requirements, add_set
+from jobs.cli._stack_flags import add_stack, add_workspace_to_connect
 from jobs.cli.terminal import print_result
 
 Parser = argparse.ArgumentParser
@@ -15,8 +16,10 @@ _STYLE: dict[str, Any] = {
     "formatter_class": argparse.RawDescriptionHelpFormatter,
     "allow_abbrev": False,
 }
+_VERBS_WITH_SECRETS = ("submit", "rerun", "doctor", "verify")
 _DESCRIPTION = (
-    "Run Azure ML jobs on several nodes.\nWith no --stack, the nodes are on this machine."
+    "Run Azure ML jobs on several nodes.\n"
+    "With no stack or workspace, the nodes are on this machine."
 )
 
 
@@ -59,16 +62,7 @@ def _verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = 
     """Add a command that takes --json, and unless told otherwise the flags that name a stack."""
     parser = _command(verbs, name, summary, *examples)
     if on_stack:
-        stack = parser.add_argument(
-            "--stack", metavar="NAME", help="a Pulumi stack; default: local"
-        )
-        completers.complete_with(stack, completers.stack_names)
-        parser.add_argument(
-            "--stack-outputs",
-            type=Path,
-            metavar="FILE",
-            help="its saved outputs, in place of Pulumi",
-        )
+        add_stack(parser, with_vault=name in _VERBS_WITH_SECRETS or " secret " in parser.prog)
     if name != "logs":
         parser.add_argument("--json", action="store_true", help="print the result as one object")
     return parser
@@ -223,6 +217,16 @@ def _add_setup_verbs(verbs: Any) -> None:
     init = _verb(verbs, "init", "write a small project to start from", "my-project", on_stack=False)
     init.add_argument("folder", type=Path, metavar="DIR", help="no file in it is replaced")
     init.add_argument("--github", action="store_true", help="with a workflow and the policy pack")
+    connect = _verb(
+        verbs,
+        "connect",
+        "save a workspace that you have already, so that --stack NAME means it",
+        "team -g ml-group -w ml-workspace --compute gpu-cluster",
+        "team --config config.json",
+        "team",
+        on_stack=False,
+    )
+    add_workspace_to_connect(connect)
     completion = _command(
         verbs, "completion", "print a shell's completion script", "bash >> ~/.bashrc"
     )

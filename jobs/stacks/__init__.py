@@ -1,1 +1,5 @@
-"""What `jobs` knows of a stack: its outputs once it is up, and its config file before."""
+"""What `jobs` knows of a stack: its outputs once it is up, and its config file before.
+
+A team's own workspace is described by the same outputs. `_address` says which one is meant, and
+`_saved` keeps its description in the project.
+"""

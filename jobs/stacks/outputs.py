@@ -1,4 +1,4 @@
-"""Read a stack's outputs, from the Pulumi CLI or from a file."""
+"""Read a stack's outputs from the Pulumi CLI, from a file, or from what `connect` has saved."""
 
 import json
 import os
@@ -12,10 +12,12 @@ from pathlib import Path
 from infra.outputs import OutputsError, StackOutputs
 from jobs.findings import refusal
 from jobs.spec.text import decode
+from jobs.stacks._saved import find_saved, read_description
 from jobs.stacks.project import project_folder
 
 _MAX_BYTES = 4 * 2**20
 _SAVED_OUTPUTS = "pass saved outputs with --stack-outputs FILE"
+_CONNECT = "For a workspace that you have already, run `amlstack connect`."
 # Each pattern matches one of Pulumi's errors, and the value is our message for it.
 _FAILURES = {
     r"no stack named|stack .* not found": (
@@ -26,6 +28,7 @@ _FAILURES = {
     r"PULUMI_ACCESS_TOKEN|pulumi login": "Pulumi isn't logged in. Run `pulumi login`.",
     r"Pulumi\.yaml|fully qualified": (
         "There is no Pulumi.yaml here. Run this in the project, or give --stack ORG/PROJECT/STACK."
+        f" {_CONNECT}"
     ),
 }
 
@@ -37,14 +40,23 @@ class Stack:
     name: str
     outputs: StackOutputs
     folder: Path  # where the relative paths of its data's sources start from
+    file: Path | None = None  # from which its outputs were read, so that they may be out of date
+    flags: str = ""  # by which the user chose it, for the commands that messages suggest
 
 
 def read_stack(name: str | None, saved: Path | None) -> Stack:
-    """Read a stack's outputs from the file `saved` if one is given, and else from Pulumi."""
+    """Read a stack's outputs from the file `saved` if one is given, and else by its name.
+
+    That is the name of a workspace that `connect` has saved, or else of a Pulumi stack.
+    """
     folder = project_folder() or Path.cwd()
     if saved:
-        return Stack(name or saved.stem, _parse(_read_saved(saved), str(saved), None), folder)
+        outputs = _parse(_read_saved(saved), str(saved), None)
+        return Stack(name or saved.stem, outputs, folder, saved)
     assert name
+    connected = find_saved(name)
+    if connected:
+        return Stack(name, read_description(connected), connected.parents[1], connected)
     return Stack(name, _parse(_ask_pulumi(name, folder), f"--stack {name}", name), folder)
 
 
@@ -66,7 +78,7 @@ def _ask_pulumi(name: str, folder: Path) -> bytes:
         raise refusal(
             where,
             "The Pulumi CLI isn't on the PATH. Install it (https://www.pulumi.com/docs/install/), "
-            f"or {_SAVED_OUTPUTS}.",
+            f"or {_SAVED_OUTPUTS}. {_CONNECT}",
         )
     try:
         done = subprocess.run(

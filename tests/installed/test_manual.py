@@ -42,7 +42,7 @@ def local_commands(page):
         line
         for line in lines
         if line.startswith(("amlstack ", "python -m jobs"))
-        and "--stack" not in line
+        and not re.search("--stack| -g |^amlstack connect ", line)
         and line != "amlstack ui"  # it serves until it is stopped, and has a test of its own
     ]
 

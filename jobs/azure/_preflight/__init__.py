@@ -1,5 +1,6 @@
 """Check a job before anything is uploaded.
 
 `checks` needs only the stack's outputs, and so also serves a dry run. It draws on `clusters`,
-`processes`, `gpu_builds` and the plan's objections. After it, `pinning` and `quota` ask Azure.
+`processes`, `gpu_builds` and the plan's objections, and for a team's own workspace on
+`own_computes`. After it, `pinning` and `quota` ask Azure.
 """

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from infra.outputs import ClusterOutput, StackOutputs
+from jobs.azure._preflight.own_computes import find_compute
 from jobs.spec.job import BaseJob
 
 
@@ -17,14 +18,17 @@ class Target:
 def compute_name(job: BaseJob, outputs: StackOutputs) -> str | None:
     """Return the name of the job's cluster, or None if the job is serverless.
 
-    It is empty if the job names no cluster and the stack has no default one.
+    It is empty if the job names no cluster and the stack has no default one. In a team's own
+    workspace such a job is serverless, as it is for `az ml`.
     """
-    if job.compute:
-        name = job.compute.removeprefix("azureml:")
-        return None if name == "serverless" else name
-    if "instance_type" in job.resources.to_data():
+    if not job.compute and "instance_type" in job.resources.to_data():
         return None
-    return outputs.default_cluster or ""
+    name = job.compute.removeprefix("azureml:") if job.compute else outputs.default_cluster or ""
+    if job.compute and name == "serverless":
+        return None
+    if outputs.made_by_pulumi:
+        return name
+    return find_compute(name, outputs) or name or None
 
 
 def find_target(job: BaseJob, outputs: StackOutputs) -> Target | None:

@@ -69,17 +69,27 @@ class Quota:
         return bool(self._by_name)
 
     def check(
-        self, where: str, size: Hardware, priority: str, nodes: int, findings: Findings
+        self,
+        where: str,
+        size: Hardware,
+        priority: str,
+        nodes: int,
+        findings: Findings,
+        *,
+        expects_access: bool = True,
     ) -> None:
         """Refuse nodes that the quota can never hold, and note if they may have to wait.
 
         A family that isn't listed only warns. Its cluster exists, so it may well get nodes.
+        Unless it `expects_access`, a quota that can't be read is only noted, as most users of a
+        team's own workspace have no role on the subscription and can do nothing about that.
         """
         need, wanted = nodes * size.vcpus, describe_need(size, nodes)
         if_queued = "If the job stays queued, look under Quota in the studio."
         for name, pool in self.pools(size, priority).items():
             if pool is None:
-                findings.warn(
+                report = findings.warn if expects_access or self.fault else findings.note
+                report(
                     where,
                     f"{wanted} of {name} in {self.location}, and that quota can't be read. "
                     f"{if_queued}{self.fault}",

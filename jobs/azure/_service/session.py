@@ -30,6 +30,7 @@ from jobs.findings import Finding, Level, RefusedError, refusal
 T = TypeVar("T")
 Query = Mapping[str, Any]
 STORAGE_CONNECTIONS = 16
+SUBMITTER_ROLE = "AzureML Data Scientist on the workspace"
 _LOGGED_OUT = re.compile("az login|AADSTS|not found on path")
 # How a credential reports an outage. The last is also the Azure CLI's running out of time.
 _NO_ANSWER = re.compile(
@@ -74,11 +75,13 @@ def status_behind(refused: RefusedError) -> int | None:
 class Session:
     """A login and the connections that use it. It caches no reply, so operations can share it."""
 
-    def __init__(self, cloud: Cloud, tenant_id: str | None, stack: str) -> None:
+    def __init__(
+        self, cloud: Cloud, tenant_id: str | None, stack: str, *, made_by_pulumi: bool = True
+    ) -> None:
         self.cloud = cloud
         self.login = Login(cloud, tenant_id)
         self.observers: list[Callable[[HttpResponse], object]] = []  # each sees every reply
-        self._tenant_id, self._stack = tenant_id, stack
+        self._tenant_id, self._stack, self._made_by_pulumi = tenant_id, stack, made_by_pulumi
         self._client: PipelineClient[HttpRequest, Any] = PipelineClient(
             cloud.resource_manager,
             policies=[
@@ -187,16 +190,33 @@ class Session:
             return self._explain_no_token(why_no_token(error))
         if status == HTTPStatus.UNAUTHORIZED:
             return refusal("", self._login_remedy(str(error)))
-        remedy = _access_remedy(error) if status == HTTPStatus.FORBIDDEN else None
+        remedy = self._access_remedy(error) if status == HTTPStatus.FORBIDDEN else None
         if remedy:
             return refusal(
-                "",
-                f"Azure refused to {doing}. {remedy}, and run `pulumi up --stack {self._stack}`. "
-                "A change takes some minutes to work.",
+                "", f"Azure refused to {doing}. {remedy}. A change takes some minutes to work."
             )
         if status in (408, 429) or (status or 0) >= 500 or isinstance(error, _CUT_OFF):
             return _unreachable(doing, cause)
         return refusal("", f"Azure refused to {doing}: {cause}")
+
+    def _access_remedy(self, error: AzureError) -> str | None:
+        """Return how to get access, or None if the cause is something else, such as a policy."""
+        code = getattr(error, "error_code", None)  # Only storage's errors have one.
+        update = f"and run `pulumi up --stack {self._stack}`"
+        if code == "AuthorizationFailure":
+            cause = "Its firewall doesn't admit your address."
+            if self._made_by_pulumi:
+                return f"{cause} Add it to network.submitter_ips, {update}"
+            return f"{cause} Work from a network that it admits, or ask its owner to add yours"
+        if not re.search("(?i)authoriz|permission", f"{code} {error}"):
+            return None
+        # Resource Manager names the caller. The command works only for a person's login.
+        named = re.search(r"with object id '([0-9a-f-]{36})'", str(error))
+        you = f"your object id ({named[1] if named else '`az ad signed-in-user show --query id`'})"
+        if self._made_by_pulumi:
+            return f"You lack a role. Add {you} to the stack's submitters, {update}"
+        role = "Storage Blob Data Contributor on the storage account" if code else SUBMITTER_ROLE
+        return f"You lack a role. Ask the workspace's owner to give {you} {role}"
 
     def _explain_no_token(self, cause: str) -> RefusedError:
         """Return a refusal with the reason for which a credential gave no token."""
@@ -236,19 +256,6 @@ def _says_not_found(response: HttpResponse) -> bool:
 def _unreachable(doing: str, cause: str) -> UnreachableError:
     message = f"Couldn't {doing} ({cause}). Check the network, and try again."
     return UnreachableError([Finding(Level.ERROR, "", message)])
-
-
-def _access_remedy(error: AzureError) -> str | None:
-    """Return how to get access, or None if the cause is something else, such as a policy."""
-    code = getattr(error, "error_code", None)  # Only storage's errors have one.
-    if code == "AuthorizationFailure":
-        return "Its firewall doesn't admit your address. Add it to network.submitter_ips"
-    if re.search("(?i)authoriz|permission", f"{code} {error}"):
-        # Resource Manager names the caller. The command works only for a person's login.
-        named = re.search(r"with object id '([0-9a-f-]{36})'", str(error))
-        your_id = named[1] if named else "`az ad signed-in-user show --query id`"
-        return f"You lack a role. Add your object id ({your_id}) to the stack's submitters"
-    return None
 
 
 def _one_line(message: str) -> str:

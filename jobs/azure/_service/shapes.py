@@ -30,7 +30,7 @@ _OTHER_ROUTE_WORDS = frozenset(
     {"2.0", "Microsoft.MachineLearningServices", "api", "batchGetResolvedUris", "cancel"}
     | {"children", "dataversion", "details", "discovery", "get", "get-history", "history"}
     | {"metrics", "mlflow", "modelregistry", "providers", "rundata", "startPendingUpload"}
-    | {"usages", "v1.0"}
+    | {"listSecrets", "usages", "v1.0", "vmSizes"}
 )
 _NEVER_A_NAME = ("batchGetResolvedUris", "get", "v1.0")  # though they follow a collection
 # The keys of these objects are chosen by users, apart from those that Azure or we put there.

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 class SharedSession:
     """The one session of a back end and of all its fresh copies."""
 
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, stack: Stack, session: "Session | None" = None) -> None:
         self._stack = stack
-        self._session: Session | None = None
+        self._session = session
         self._lock = threading.Lock()
 
     def logged_in(self) -> "Session":
@@ -23,7 +23,9 @@ class SharedSession:
 
         with self._lock:
             if self._session is None:
-                tenant_id = self._stack.outputs.tenant_id
-                self._session = Session(current_cloud(), tenant_id, self._stack.name)
+                name, outputs = self._stack.name, self._stack.outputs
+                self._session = Session(
+                    current_cloud(), outputs.tenant_id, name, made_by_pulumi=outputs.made_by_pulumi
+                )
         self._session.log_in()  # This costs nothing while the token is valid.
         return self._session
