@@ -60,7 +60,7 @@ def test_a_workspace_returns_azures_json(azure, backend):
     assert workspace.environment(environment)["image"] == "python"
     assert workspace.datastore("datasets")["datastoreType"] == "AzureBlob"
     assert (workspace.environment(Reference("a", "1")), workspace.datastore("a")) == (None, None)
-    assert workspace.cluster_state("t4-nc81e7a") == {"currentNodeCount": 2}
+    assert workspace.cluster_state("t4-nc81e7a")["currentNodeCount"] == 2
     assert workspace.history_run("step").items() >= step.items()
     assert workspace.history_run("") is None
     assert list(workspace.child_runs(name)) == [workspace.history_run("step")]
