@@ -33,7 +33,7 @@ def test_the_client_loads_no_heavy_library_even_to_plan_a_job(project):
 
 def test_help_describes_every_method_and_option():
     assert all(getattr(amlstack, name).__doc__ for name in amlstack.__all__)
-    methods = [each for name, each in vars(amlstack.Client).items() if not name.startswith("_")]
+    methods = [each for name, each in inspect.getmembers(amlstack.Client) if name[0] != "_"]
     assert all(inspect.getdoc(method) for method in methods)
     shown = pydoc.render_doc(amlstack.Client, renderer=pydoc.plaintext)
     assert "wait(self, name: str | jobs.backend.Run, *, timeout" in shown
@@ -43,6 +43,7 @@ def test_help_describes_every_method_and_option():
 def test_each_flag_of_submit_and_rerun_is_an_argument():
     spelt_otherwise = {"overrides": "set", "file": "job"}
     of_the_command = {"verb", "version", "stack", "stack_outputs", "json", "dry_run"}
+    of_the_command |= {"resource_group", "workspace_name", "subscription", "vault"}
     for verb, more in (("submit", amlstack.SubmitOptions.__annotations__), ("rerun", ())):
         flags = vars(build_parser().parse_args([verb, "x"])).keys() - of_the_command
         arguments = {*inspect.signature(getattr(amlstack.Client, verb)).parameters, *more}

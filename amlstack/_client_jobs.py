@@ -1,0 +1,159 @@
+"""The client's methods for jobs that have been submitted."""
+
+import builtins
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from pathlib import Path
+
+from amlstack import (
+    _following,
+    _outputs,
+    _registering,
+)
+from amlstack._accepting import Accepted
+from amlstack._client_base import ClientBase
+from amlstack._options import (
+    StrPath,
+    as_path,
+    as_words,
+    name_of,
+)
+from amlstack._registering import RegisteredModel
+from amlstack._reporting import refusing_file_errors
+from jobs import settings
+from jobs.backend import MetricPoint, Run
+from jobs.comparison import ComparedJob, Comparison, compare_jobs, metrics_of
+from jobs.findings import Findings, refusal
+
+
+class JobMethods(ClientBase):
+    """Follows and stops jobs, and reads their results."""
+
+    def wait(
+        self,
+        name: str | Run,
+        *,
+        timeout: float | None = None,
+        on_log: Callable[[str], object] | None = None,
+        rank: int = 0,
+    ) -> Run:
+        """Wait until a job has ended, however it ends, and return it.
+
+        `on_log`, such as `sys.stdout.write`, is given the log of `rank` as it grows. After
+        `timeout` seconds this raises TimeoutError. Neither that nor an interrupt stops the job, so
+        you can wait again.
+        """
+        name, followed = name_of(name), rank if on_log else None
+
+        def log() -> Generator[str, None, Run]:
+            # `on_log` is called outside this, so that an error of its own stays as it is.
+            with refusing_file_errors():
+                backend, progress = self._stack.backend(), self._progress
+                run = yield from _following.follow(backend, name, followed, progress, timeout)
+                return Accepted.of_project().applied_to(run)
+
+        return _following.drain(log(), on_log)
+
+    def logs(self, name: str | Run, *, rank: int = 0, follow: bool = False) -> Iterator[str]:
+        """Yield a rank's log in pieces of text. With `follow`, go on until the job ends.
+
+        A pipeline's log is that of its steps, with `[STEP]` before each line. The text is as the
+        job wrote it, so it may hold a terminal's control characters.
+        """
+        with refusing_file_errors():
+            read = _following.follow if follow else _following.read_logs
+            yield from read(self._stack.backend(), name_of(name), rank, self._progress)
+
+    @refusing_file_errors()
+    def get(self, name: str | Run) -> Run:
+        """Return a job as it is now, with each metric's last value, and why it waits or failed."""
+        run = self._stack.backend().get(name_of(name), detailed=True)
+        return Accepted.of_project().applied_to(run)
+
+    @refusing_file_errors()
+    def list(self, *, max_results: int = 100) -> builtins.list[Run]:
+        """Return the stack's jobs, the newest first. Steps and trials aren't listed separately.
+
+        On Azure a listed job lacks what is slow to read, such as its metrics. `get` has that.
+        """
+        findings = Findings()
+        found = self._stack.backend().runs(findings)
+        runs = builtins.list(itertools.islice(found, max(0, max_results)))
+        if next(found, None):
+            findings.note("", f"These are the newest {len(runs)}. Raise --max-results for more.")
+        self._report(findings)
+        return builtins.list(map(Accepted.of_project().applied_to, runs))
+
+    @refusing_file_errors()
+    def metrics(
+        self, name: str | Run, names: Sequence[str] | None = None
+    ) -> dict[str, builtins.list[MetricPoint]]:
+        """Return every logged point of a job's metrics, or of those named, in the order of steps.
+
+        A sweep's metrics are its best trial's, and a pipeline's are its steps', each as STEP.NAME.
+        A job that restarted may have logged a step twice.
+        """
+        backend = self._stack.backend()
+        if isinstance(name, Run) and name.status.is_final and name.metrics:
+            run = name  # It can't be out of date.
+        else:
+            run = backend.get(name_of(name), detailed=True)
+        wanted = builtins.list(metrics_of(run)) if names is None else as_words("names", names)
+        _outputs.require_metrics(run, wanted)
+        return _outputs.read_metrics(backend, run, wanted)
+
+    @refusing_file_errors()
+    def cancel(self, name: str | Run) -> Run:
+        """Stop a job, and return it once it has stopped. A job that has ended stays as it is."""
+        backend, name = self._stack.backend(), name_of(name)
+        if backend.get(name).status.is_final:
+            self._progress.say("The job had already ended.")
+        return Accepted.of_project().applied_to(_following.cancel_and_wait(backend, name))
+
+    @refusing_file_errors()
+    def download(self, name: str | Run, folder: StrPath | None = None) -> Path:
+        """Copy an ended job's outputs and logs to a new or empty folder, and return that folder.
+
+        The default is `./NAME`, which gets an `.amlignore` to keep it out of later snapshots.
+        """
+        backend, findings = self._stack.backend(), Findings()
+        run = _outputs.run_to_download(backend, name_of(name), findings)
+        if not run.status.is_final:
+            raise refusal(
+                run.name,
+                f"The job is {run.status}, and outputs are collected at its end. "
+                f"Wait for it with: {self._stack.command('logs', run.name, '--follow')}",
+            )
+        target = as_path(folder or run.name)
+        _outputs.download(backend, run, target, findings, hide_from_snapshots=not folder)
+        self._report(findings)
+        return target
+
+    @refusing_file_errors()
+    def compare(self, first: str | Run, second: str | Run) -> Comparison:
+        """Return what differs between two jobs' files, data and settings, beside their metrics.
+
+        On a stack, either name may be a local job's, to compare a job with its rehearsal.
+        """
+        chosen = self._stack.backend()
+        rehearsals = [] if self.is_local else settings.local_job_names(self._stack.home)
+
+        def load(name: str) -> ComparedJob:
+            backend = self._stack.local_backend() if name in rehearsals else chosen
+            return ComparedJob.load(backend, name)
+
+        return compare_jobs(load(name_of(first)), load(name_of(second)))
+
+    @refusing_file_errors()
+    def register(
+        self, name: str | Run, model: str, *, output: str | None = None
+    ) -> RegisteredModel:
+        """Make a completed job's output the next version of a model, and return that version.
+
+        A sweep's output is that of its best trial. `output` chooses among several. A later job can
+        take the model as the input `azureml:MODEL@latest`.
+        """
+        findings = Findings()
+        registered = _registering.register(self._stack, name_of(name), model, output, findings)
+        self._report(findings)
+        return registered

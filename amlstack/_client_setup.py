@@ -1,0 +1,153 @@
+"""The client's methods that prepare a project and a stack for jobs."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from amlstack import (
+    _connecting,
+    _preparing,
+    _secrets,
+)
+from amlstack._client_base import ClientBase
+from amlstack._connecting import Connection
+from amlstack._options import (
+    Pairs,
+    StrPath,
+    as_path,
+    as_request,
+    as_words,
+)
+from amlstack._reporting import refusing_file_errors
+from amlstack._results import BuiltImage, Diagnosis, PushedAsset
+from amlstack._secrets import Secret
+from jobs.findings import Findings
+
+T = TypeVar("T")
+
+
+class SetupMethods(ClientBase):
+    """Sets up a project, checks its stack, and gets secrets, data and images ready."""
+
+    @refusing_file_errors()
+    def init(self, folder: StrPath, *, github: bool = False) -> list[str]:
+        """Write a small project into a folder, and return the names of the files written.
+
+        No file is replaced. `github` adds a workflow and the policy pack.
+        """
+        from jobs.starter import write_project  # importlib.metadata is slow to import
+
+        findings = Findings()
+        written = write_project(as_path(folder), findings, github=github)
+        self._report(findings)
+        return written
+
+    @refusing_file_errors()
+    def connect(
+        self,
+        name: str,
+        *,
+        resource_group: str | None = None,
+        workspace: str | None = None,
+        subscription: str | None = None,
+        config: StrPath | None = None,
+        vault: str | None = None,
+        compute: str | None = None,
+    ) -> Connection:
+        """Save the description of a workspace in the project, so that `Client(name)` means it.
+
+        The workspace is the one that the arguments name, or that `config` does, which is the
+        studio's `config.json`. Otherwise it is this client's, or the one that is saved under this
+        name already, or the one in the nearest `config.json`.
+
+        `vault` holds its jobs' secrets, and `compute` takes the jobs that name none. Each stays as
+        it was saved unless it is given, and "" removes it.
+        """
+        own = self._stack.address
+        if own and resource_group is None and workspace is None and not config:
+            resource_group, workspace = own.resource_group, own.workspace
+            subscription = subscription or own.subscription
+            vault = self._stack.vault if vault is None else vault
+        file = None if config is None else as_path(config)
+        source = _connecting.Source(resource_group, workspace, subscription, file)
+        findings = Findings()
+        connection = _connecting.connect(name, source, vault, compute, findings)
+        if name == self._stack.name:
+            self._stack = dataclasses.replace(self._stack)  # The copy hasn't read the old file.
+        self._report(findings)
+        return connection
+
+    @refusing_file_errors()
+    def doctor(self, *, on_passed: Callable[[str], object] | None = None) -> Diagnosis:
+        """Check the tools, login, providers, roles and quota that the stack needs.
+
+        It also works before the stack's first `pulumi up`. For a workspace that you had already, it
+        checks what a submitter needs, and the saved description. What is wrong is a finding in the
+        result, and doesn't raise. `on_passed` is told of each thing that is in order.
+        """
+        return _preparing.diagnose(self._stack, on_passed)
+
+    @refusing_file_errors()
+    def set_secret(self, name: str, value: str) -> None:
+        """Store a secret in the stack's vault, for jobs that name it in `secrets`."""
+        _secrets.set_secret(self._stack, name, value, self._report)
+
+    @refusing_file_errors()
+    def list_secrets(self) -> list[Secret]:
+        """Return the secrets in the stack's vault, without their values."""
+        return _secrets.list_secrets(self._stack)
+
+    @refusing_file_errors()
+    def delete_secret(self, name: str) -> None:
+        """Remove a secret from the stack's vault."""
+        _secrets.delete_secret(self._stack, name, self._report)
+
+    @refusing_file_errors()
+    def push_data(
+        self, assets: Sequence[str] = (), *, on_done: Callable[[PushedAsset], object] | None = None
+    ) -> list[PushedAsset]:
+        """Upload the stack's declared data assets, each as NAME or NAME:VERSION, unless present.
+
+        The default is each asset's newest version. `on_done` is called after each.
+        """
+        return _collect(_preparing.push_data(self._stack, as_words("assets", assets)), on_done)
+
+    @refusing_file_errors()
+    def pack_data(self, source: StrPath, target: StrPath) -> int:
+        """Pack class folders of images, or an archive of them, into shards in a new folder.
+
+        Returns the number of images.
+        """
+        return _preparing.pack_data(as_path(source), as_path(target), self._progress)
+
+    @refusing_file_errors()
+    def build_images(
+        self,
+        job: StrPath = "imagenette",
+        *,
+        set: Pairs = (),
+        requirements: StrPath | None = None,
+        on_done: Callable[[BuiltImage], object] | None = None,
+    ) -> list[BuiltImage]:
+        """Build a job's image, or each of a pipeline's, on this machine. The default is our own.
+
+        On a stack, each is also pushed, and later jobs use it. `on_done` is called after each.
+        """
+        request = as_request(job, {"set": set, "requirements": requirements})
+        return _collect(_preparing.build_images(self._stack, request, self._report), on_done)
+
+    @refusing_file_errors()
+    def ui_command(self, *, port: int = 5000) -> list[str]:
+        """Return the command that serves MLflow's UI for the local jobs, for you to start."""
+        from jobs.local._tracking.database import ui_command
+
+        return ui_command(self._stack.home, port)
+
+
+def _collect(results: Iterable[T], on_each: Callable[[T], object] | None) -> list[T]:
+    collected = []
+    for result in results:
+        collected.append(result)
+        if on_each:
+            on_each(result)
+    return collected
