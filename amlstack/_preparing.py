@@ -78,6 +78,12 @@ def _outputs(stack: ChosenStack, findings: Findings) -> "StackOutputs | None":
 def push_data(stack: ChosenStack, names: Sequence[str]) -> Iterator[PushedAsset]:
     """Stage the named assets, or else each one's newest version. All names are checked first."""
     backend = stack.azure_backend()
+    if not backend.outputs.made_by_pulumi and not backend.assets.declared:
+        raise refusal(
+            backend.stack,
+            "No data is declared for a workspace that you had already. Give a job a local path, "
+            "which is uploaded once, or an asset from `az ml data create`.",
+        )
     assets = [backend.assets.named(name) for name in names or backend.assets.declared]
     for asset in assets:
         yield PushedAsset(str(asset), asset.declared.path, backend.stage(asset))

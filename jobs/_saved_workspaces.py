@@ -5,12 +5,12 @@ The Tab key needs this, so it uses only the standard library.
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
+
+from jobs._project import is_own, project_folders, project_root
 
 FOLDER = ".amlworkspaces"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-_PROJECT_FILES = (".git", "Pulumi.yaml", "pyproject.toml")
 
 
 def is_valid_name(name: str) -> bool:
@@ -21,8 +21,8 @@ def is_valid_name(name: str) -> bool:
 def saved_files() -> dict[str, Path]:
     """Return the file of each saved workspace by its name. Of two with a name, the nearer wins."""
     found: dict[str, Path] = {}
-    for folder in _searched_folders():
-        for file in sorted((folder / FOLDER).glob("*.json")):
+    for folder in _existing_folders():
+        for file in sorted(folder.glob("*.json")):
             if is_valid_name(file.stem):
                 found.setdefault(file.stem, file)
     return found
@@ -33,27 +33,26 @@ def file_for(name: str) -> Path:
 
     That is beside the others, or at the project's root, or failing both in the current folder.
     """
-    folders = list(_searched_folders())
-    with_others = (each for each in folders if (each / FOLDER).is_dir())
-    roots = (each for each in folders if any((each / file).exists() for file in _PROJECT_FILES))
-    folder = next(with_others, None) or next(roots, folders[0])
-    return saved_files().get(name) or folder / FOLDER / f"{name}.json"
+    existing, root = _existing_folders(), project_root()
+    is_usable = root and _is_trusted(root) and not os.path.lexists(root / FOLDER)
+    new = (root if root and is_usable else Path.cwd()) / FOLDER
+    return saved_files().get(name) or next(iter(existing), new) / f"{name}.json"
 
 
-def _searched_folders() -> Iterator[Path]:
-    """Yield the current folder and those above it, up to the top of its repository.
+def _existing_folders() -> list[Path]:
+    """Return the project's folders of saved workspaces, with the nearest first."""
+    here = Path.cwd()
+    above = (each / FOLDER for each in project_folders() if each != here)
+    return [each for each in (here / FOLDER, *filter(_is_trusted, above)) if each.is_dir()]
 
-    A saved workspace decides where code is sent, so the search stops before the home folder, and
-    passes over a folder in which another user may have left one.
+
+def _is_trusted(path: Path) -> bool:
+    """Return whether a path is this user's, or that of whoever owns the current folder.
+
+    A saved workspace decides where code is sent, so one that a stranger left doesn't count. In a
+    container, though, a whole checkout often has another owner.
     """
-    here, home = Path.cwd(), Path(os.path.expanduser("~")).resolve()  # noqa: PTH111 (never raises)
-    owners = {here.stat().st_uid, os.getuid() if os.name == "posix" else 0}
-    for folder in (here, *here.parents):
-        if folder != here and folder == home:
-            return
-        saved = folder / FOLDER
-        owner = (saved if os.path.exists(saved) else folder).stat().st_uid  # noqa: PTH110
-        if folder == here or owner in owners:
-            yield folder
-        if os.path.exists(folder / ".git"):  # noqa: PTH110 (nor does this)
-            return
+    try:
+        return is_own(path) or (os.name == "posix" and path.lstat().st_uid == Path().stat().st_uid)
+    except OSError:
+        return False

@@ -60,6 +60,17 @@ def test_the_search_stops_at_a_repository_and_before_the_home_folder(team, monke
     assert completers.workspace_names() == []
 
 
+def test_what_a_stranger_left_above_is_neither_used_nor_written_to(team, monkeypatch):
+    team.project.write("pyproject.toml")
+    team.connect()
+    monkeypatch.chdir(team.project.write("inner/file").parent)
+    is_ours = lambda path: path != team.project.folder / FILE.parent  # noqa: E731
+    monkeypatch.setattr("jobs._saved_workspaces._is_trusted", is_ours)
+    assert completers.workspace_names() == []
+    team.connect()
+    assert FILE.is_file()
+
+
 def test_connecting_leaves_the_version_of_the_code_as_it_was(team):
     before = team.project.plan(job="train.py").versions.code
     team.connect()

@@ -142,6 +142,11 @@ def test_doctor_says_whom_to_ask_for_what(team):
     assert f"({USER}) AzureML Data Scientist on the workspace" in refusal()
 
 
+def test_there_is_no_declared_data_to_push_or_to_train_on(team):
+    assert "No data is declared" in team.cli("data", "push", status=2).stderr
+    assert team.json("submit", "--dry-run")["job"]["experiment_name"] == "quickstart"
+
+
 def test_verify_chooses_among_today_s_clusters(team):
     team.connect()
     team.service.fleet.remove("cpu-cluster")
