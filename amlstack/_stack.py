@@ -143,8 +143,8 @@ class ChosenStack:
         if self.is_local:
             raise refusal(
                 "--stack",
-                "This is for Azure. Name a stack, as in --stack dev, or a workspace, with -g GROUP "
-                "-w WORKSPACE.",
+                "This is for a stack in Azure. Name one, as in --stack dev, or a workspace, with "
+                "-g GROUP -w WORKSPACE.",
             )
         is_new = self.address and "_azure" not in vars(self)  # so it is about to be described
         if report and not is_new and not self._azure.outputs.made_by_pulumi:
