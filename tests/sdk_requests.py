@@ -24,7 +24,8 @@ def sdk_client(azure, monkeypatch):
     address from a pattern, which is replaced here.
     """
     cloud, outputs, url = current_cloud(), azure.outputs, azure.server.url
-    metadata = cloud.model_dump(exclude={"blob_endpoint"}) | {"storage_endpoint": "invalid"}
+    ours = {"blob_endpoint", "vault_endpoint"}
+    metadata = cloud.model_dump(exclude=ours) | {"storage_endpoint": "invalid"}
     assert len(metadata) == 6
     monkeypatch.setenv("ARM_CLOUD_METADATA_URL", f"{url}/cloud-metadata")
     monkeypatch.setenv("AZUREML_CURRENT_CLOUD", "")  # so that what the client sets is undone

@@ -41,8 +41,8 @@ _A_RUNNING_JOB = (SUBMIT, IMAGE, NODES)
 MOUNTS = Assumption(
     "mounts",
     "A node mounts a named output, and writes to it.",
-    "The cluster's identity needs its role on storage, which `pulumi up` gives and which takes "
-    "some minutes to work. If it has that, please report this.",
+    "The cluster's identity needs its role on storage, which takes some minutes to work. If it "
+    "has that, please report this.",
     needs=_A_RUNNING_JOB,
 )
 _A_JOB_WITH_OUTPUTS = (*_A_RUNNING_JOB, MOUNTS)

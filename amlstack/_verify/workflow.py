@@ -71,7 +71,8 @@ def verify(
             runner.cancel_the_rest()
             outcomes = judge.close(_TRIED_BY_JOBS, stopped or "")
             for assumption, how in BY_HAND.items():
-                outcomes += judge.close([assumption], how)
+                if assumption.name != "pulumi" or workspace.outputs.made_by_pulumi:
+                    outcomes += judge.close([assumption], how)
             try:
                 write_report(report, outcomes, stopped, shapes)
                 ending = f"{stopped} The report so far is in {report}"

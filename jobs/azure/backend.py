@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from jobs.azure._preflight import pinning
 from jobs.azure._preflight.checks import preflight
 from jobs.azure._preflight.clusters import find_target
+from jobs.azure._preflight.secrets import JobSecrets
 from jobs.azure._service.prefetch import Lookup, prefetch
 from jobs.azure._service.shared_session import SharedSession
 from jobs.backend import DEFAULT_EXPERIMENT, Aspect, MetricPoint, OnSubmitting, Run, Status
@@ -65,6 +66,7 @@ class AzureBackend:
         self._stack, self._outputs = stack, stack.outputs
         self._home, self._progress = home, progress
         self._shared_session = SharedSession(stack, session)
+        self._secrets = JobSecrets(stack, lambda: self.vault)
         self._logs: dict[tuple[str, int], RankLog] = {}  # by job and rank
         self._quota_in = functools.cache(self._read_quota)
 
@@ -108,7 +110,7 @@ class AzureBackend:
     def _history(self) -> "RunHistory":
         from jobs.azure._results.history import RunHistory
 
-        return RunHistory(self.workspace, self.stack)
+        return RunHistory(self.workspace, self.stack, self._stack.chosen_by)
 
     def _read_quota(self, location: str) -> "Quota":
         from jobs.azure._preflight.quota import Quota
@@ -137,16 +139,20 @@ class AzureBackend:
             findings,
             lambda each: check(self.assets.pin(each, findings), self._outputs, findings),
         )
+        draft = map_drafts(draft, findings, lambda each: self._secrets.check(each, findings))
         if dry_run:
-            return draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
+            draft = draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
         if findings.refused:
             return draft
+        if dry_run:
+            return draft.map_jobs(lambda _, each: self._secrets.with_fetching(each))
         prefetch(self._preflight_lookups(draft), first=lambda: self.workspace)
         draft = map_drafts(
             draft, findings, lambda each: pinning.pin(each, self.workspace, findings)
         )
         for each in draft.all_jobs.values():
             self._check_quota(each, findings)
+            self._secrets.check_in_vault(each, findings)
         if draft.job.name and self.workspace.find_job(draft.job.name.lower()):
             findings.refuse(
                 draft.document.where("name"),
@@ -161,7 +167,8 @@ class AzureBackend:
         uris = {workspace.our_files, *(asset.declared.path for asset in used)}
         folders = [functools.partial(workspace.folder, uri) for uri in uris]
         quota = functools.partial(self._quota_in, self._outputs.location)
-        return [quota, *folders, *pinning.lookups(drafts, workspace)]
+        secrets = self._secrets.lookups(each.job for each in drafts)
+        return [quota, *folders, *secrets, *pinning.lookups(drafts, workspace)]
 
     def _check_quota(self, draft: Draft, findings: Findings) -> None:
         target = find_target(draft.job, self._outputs)
@@ -191,8 +198,10 @@ class AzureBackend:
                 findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
                 job = job.replace(compute=logical)
             draft = Draft(job, document, Sources(None, None, None), step)
-            draft = preflight(draft, self._outputs, findings)
+            draft = self._secrets.check(preflight(draft, self._outputs, findings), findings)
             self._check_quota(draft, findings)
+            if not findings.refused:
+                self._secrets.check_in_vault(draft, findings)
             return Plan(draft.job, plan.versions)
 
         return on_nodes(stored.plan, nodes).map_jobs(checked)
@@ -218,11 +227,12 @@ class AzureBackend:
         plan = self._upload(plan, [lambda: plans.latest(experiment)] if plan.steps else [])
         # The stored plan doesn't point at an earlier job's outputs, or a rerun would resume too.
         stored = StoredPlan(plan, self._logical_clusters(plan))
-        properties = {PLAN_PROPERTY: stored.key}
+        properties = {PLAN_PROPERTY: stored.key, **plans.labels}
         if plan.steps:
             properties[EARLIER_PLAN_PROPERTY] = plans.latest(experiment) or ""
         if resume:
             plan = resuming(self._history, resume, plan, self._progress)
+        plan = plan.map_jobs(lambda _, each: self._secrets.with_fetching(each))
         with ThreadPoolExecutor(1) as background:
             storing = background.submit(plans.write, stored)
             run = self._create(plan, stored.logical_clusters.get(None), properties, on_submitting)

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 
 from infra.outputs import StackOutputs
 from jobs.azure._preflight.own_computes import compute_names, find_compute, note_unknown_sizes
@@ -14,9 +15,11 @@ from jobs.azure._preflight.quota import Quota
 from jobs.azure._service import replies
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.session import SUBMITTER_ROLE, Session, status_behind
+from jobs.azure._service.vault import Vault
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._stack_quota import StackQuota, claims_of
 from jobs.findings import Findings, RefusedError
+from jobs.stacks.outputs import Stack
 from jobs.stacks.project import StackFile
 
 _PROVIDERS = (
@@ -29,6 +32,7 @@ _TO_DEPLOY = {
     "Microsoft.Authorization/roleAssignments/write": "Role Based Access Control Administrator",
 }
 _TO_SUBMIT = "Microsoft.MachineLearningServices/workspaces/jobs/write"
+_LOGS = "azureml://datastores/workspaceartifactstore/paths/ExperimentRun"
 _TOOLS = {
     "pulumi": "https://www.pulumi.com/docs/install/",
     "az": "https://learn.microsoft.com/cli/azure/install-azure-cli",
@@ -72,6 +76,7 @@ class Doctor:
                 yield from check(session, subscription)
             except RefusedError as refused:
                 self.findings.extend(refused.findings)
+        yield from self._check_vault(session)
 
     def examine_own(self, workspace: Workspace) -> Iterator[str]:
         """Check a team's own workspace, which has just been described.
@@ -91,8 +96,22 @@ class Doctor:
             )
         try:
             yield from self._check_submitter(workspace)
+            workspace.folder(_LOGS).list(most=1)
+            yield "you may read the jobs' logs"
         except RefusedError as refused:
             self.findings.extend(refused.findings)
+        yield from self._check_vault(workspace.session)
+
+    def _check_vault(self, session: Session) -> Iterator[str]:
+        """Try to list the secrets. Only some jobs have any, so a failure is only a warning."""
+        if not self.outputs or not self.outputs.secrets_vault:
+            return
+        try:
+            Vault.of(Stack(self.stack, self.outputs, Path.cwd()), session).list()
+        except RefusedError as refused:
+            self.findings.warn("secrets", refused.findings[0].message)
+        else:
+            yield f"you may list the secrets in {self.outputs.secrets_vault}"
 
     def _subscription(self) -> str | None:
         """Return the subscription's id, looking in the same order as Pulumi's Azure provider."""

@@ -73,8 +73,8 @@ class Engine:
             raise refusal(
                 "",
                 f"{self.program} can't log in to {login.server}{cause}. Check that it can reach "
-                "the registry and trusts its certificate, and that the stack sets "
-                "submitters_push_images.",
+                "the registry and trusts its certificate, and that you may push to it, which takes "
+                "the role AcrPush.",
             )
 
     def push(self, tag: str, target: str, login: Login, progress: Progress) -> str:

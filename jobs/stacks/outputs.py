@@ -43,6 +43,11 @@ class Stack:
     file: Path | None = None  # from which its outputs were read, so that they may be out of date
     flags: str = ""  # by which the user chose it, for the commands that messages suggest
 
+    @property
+    def chosen_by(self) -> str:
+        """The flags that choose this stack in a command."""
+        return self.flags or f"--stack {shlex.quote(self.name)}"
+
 
 def read_stack(name: str | None, saved: Path | None) -> Stack:
     """Read a stack's outputs from the file `saved` if one is given, and else by its name.

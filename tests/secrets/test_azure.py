@@ -58,7 +58,10 @@ def test_nodes_read_a_secret_that_is_found_nowhere_afterwards(
     assert [name.rpartition(" ")[0] for name in leaks(value, sent)] == [
         f"PUT /vaults/{VAULT}/secrets/HF-TOKEN"
     ]
-    kept = files_below(tmp_path) | azure.storage.everything() | {"jobs": str(azure.service.jobs)}
+    kept = files_below(tmp_path) | {
+        "blobs": azure.storage.every_byte(),
+        "jobs": str(azure.service.jobs),
+    }
     kept |= {str(number): each.stdout + each.stderr for number, each in enumerate(printed)}
     assert leaks(value, kept) == []
 
@@ -107,12 +110,23 @@ def test_a_printed_job_fetches_its_secrets_and_can_be_submitted_again(azure, vau
 def test_the_preflight_finds_a_missing_or_disabled_secret_by_listing(azure, vault):
     vault.put("HF-TOKENS", "a")
     vault.put("off", "b", enabled=False)
+    vault.put("OLD", "c", expires=86400)
+    more = ("--secret", "OFF", "--secret", "OLD")
 
-    refused = azure.cli("submit", "job.yml", *SECRET, "--secret", "OFF", status=2).stderr
+    refused = azure.cli("submit", "job.yml", *SECRET, *more, status=2).stderr
 
     assert "has no secret HF-TOKEN. Did you mean HF_TOKENS?" in refused
-    assert "The secret OFF is disabled" in refused
+    assert "`amlstack secret set HF_TOKEN --stack-outputs dev.json`" in refused
+    assert "error: The secret off is disabled" in refused
+    assert "warning: The secret OLD expired on 1970-01-02." in refused
     assert azure.requests("/secrets/.") == azure.requests("PUT") == []
+
+
+def test_doctor_tries_the_vault(azure, vault):
+    assert f"you may list the secrets in {VAULT}" in azure.json("doctor")["passed"]
+    vault.rights["user"] = set()
+
+    assert "secrets: warning: Azure refused to list" in azure.cli("doctor").stderr
 
 
 def test_a_rerun_is_checked_again(azure, vault):

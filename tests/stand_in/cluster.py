@@ -93,7 +93,8 @@ class Cluster:
                 self._fetch(uri, values[f"inputs.{key}"])
         for key in properties["outputs"].keys() - {"default"}:
             given, folder = properties["outputs"][key], root / "named" / key
-            uri = output_path(key, given).replace("${{name}}", name).rstrip("/") + "/"
+            path = output_path(key, given, self._service.library.default_datastore)
+            uri = path.replace("${{name}}", name).rstrip("/") + "/"
             folder.mkdir(parents=True)
             is_mounted = given.get("mode", "ReadWriteMount").lower().endswith("mount")
             outputs.append((folder, uri, self._fetch(uri, folder) if is_mounted else set()))

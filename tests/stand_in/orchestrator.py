@@ -57,7 +57,8 @@ class Orchestrator:
             flags = {"azureml.isreused": "true", "azureml.reusedrunid": earlier["runId"]}
             more = {"displayName": display_name, "status": "Completed", "properties": flags}
             return self._new_run(name, parent, **more) | {"outputs": earlier["outputs"]}
-        datastore = pipeline["properties"].get("azureml.defaultDataStoreName", "workspaceblobstore")
+        default = self._service.library.default_datastore
+        datastore = pipeline["properties"].get("azureml.defaultDataStoreName", default)
         distribution = node.get("distribution") or component.get("distribution")
         command = {
             "command": component["command"],
@@ -153,7 +154,8 @@ class Orchestrator:
     def _execute(self, run, command):
         """Run a step's or a trial's command. Only one that succeeds gets assets for its outputs."""
         name, assets = run["runId"], {}
-        paths = {key: output_path(key, given) for key, given in command["outputs"].items()}
+        outputs, datastore = command["outputs"], self._service.library.default_datastore
+        paths = {key: output_path(key, given, datastore) for key, given in outputs.items()}
         self._history.output_paths[name] = paths
         if not self._run_command(name, command):
             return False

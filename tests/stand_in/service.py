@@ -107,7 +107,7 @@ class Service:
         self.jobs[name] = {
             "id": f"{self.id}/jobs/{name}",
             "name": name,
-            "properties": properties | _first_state(name, properties),
+            "properties": properties | _first_state(name, properties, self.library),
             "systemData": {"createdAt": now()},
         }
         reply = json.loads(json.dumps(_reported(self.jobs[name])))
@@ -119,14 +119,14 @@ class Service:
         return {}
 
 
-def _first_state(name, sent):
+def _first_state(name, sent, library):
     """Return what Azure sets in the properties of a new job."""
     outputs = sent.get("outputs", {})
     if sent["jobType"] != "Pipeline":
         default = {"jobOutputType": "uri_folder", "uri": default_output(name)}
         status = "Running" if sent["jobType"] == "Sweep" else "Starting"
         return {"status": status, "outputs": outputs | {"default": default}}
-    datastore = sent.get("settings", {}).get("default_datastore", "workspaceblobstore")
+    datastore = sent.get("settings", {}).get("default_datastore", library.default_datastore)
     noted = {"azureml.defaultDataStoreName": re.split("[:/]", datastore)[-1]}
     properties = sent.get("properties", {}) | noted
     return {"status": "Preparing", "outputs": outputs, "properties": properties}

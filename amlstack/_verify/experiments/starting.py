@@ -45,10 +45,7 @@ def start(runner: Runner, judge: Judge, target: Target) -> None:
         what = "Python failed in it." if run.failure else "Its build failed."
         judge.fail(IMAGE, BrokenError(what, explain(run)))
     elif _FAILED_PULL.search(run.reason or ""):
-        remedy = (
-            "The cluster's identity needs its role on the registry, which `pulumi up` gives and "
-            "which takes some minutes to work."
-        )
+        remedy = "The cluster's identity needs AcrPull on the registry, which takes some minutes."
         judge.fail(IMAGE, BrokenError("A node couldn't pull it.", explain(run), remedy))
     else:
         judge.skip(IMAGE, "No node started.")

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from jobs.azure._preflight.clusters import compute_name, find_target
+from jobs.azure._preflight.own_computes import find_compute
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.prefetch import Lookup
 from jobs.azure._service.stack_vault import vault_name_of
@@ -44,14 +46,16 @@ class JobSecrets:
             findings.refuse(where, refused.findings[0].message)
         for file, message in values_in_files(draft.job, draft.sources):
             findings.refuse_unless_forced(file, message)
-        target = find_target(draft.job, outputs)
-        if target and not target.cluster.has_identity:
+        target, name = find_target(draft.job, outputs), compute_name(draft.job, outputs)
+        other = outputs.other_computes.get(find_compute(name or "", outputs) or "")
+        compute = target.cluster if target else other
+        if compute and not compute.has_identity:
             findings.refuse_unless_forced(
                 where,
-                f"{target.logical} has no managed identity, with which its nodes could read a "
+                f"{name} has no managed identity, with which its nodes could read a "
                 "secret. Ask its owner for one with the role Key Vault Secrets User on the vault.",
             )
-        elif compute_name(draft.job, outputs) is None:
+        elif name is None:
             findings.note(
                 where,
                 "A serverless job can read a secret only with a managed identity that has the role "
@@ -77,12 +81,10 @@ class JobSecrets:
             elif isinstance(listing, RefusedError):  # The nodes may be let in where we aren't.
                 cause = listing.findings[0].message
                 findings.warn("", f"It isn't checked that the job's secrets exist. {cause}")
-            elif name.lower() not in listing:
+            elif name.lower() in listing:
+                _check_usable(listing[name.lower()], where, findings)
+            else:
                 findings.refuse_unless_forced(where, self._why_missing(name, listing))
-            elif not listing[name.lower()].enabled:
-                findings.refuse_unless_forced(
-                    where, f"The secret {name} is disabled in the vault. Enable it, or set it anew."
-                )
 
     def with_fetching(self, one: J) -> J:
         """Return a draft or a plan whose command first fetches its secrets, if it has any."""
@@ -108,5 +110,17 @@ class JobSecrets:
         guess = f" Did you mean {similar}?" if similar else ""
         return (
             f"The vault {vault_name_of(self._stack)} has no secret {name}.{guess} Store it with "
-            f"`amlstack secret set {typed}`, on the same stack."
+            f"`amlstack secret set {typed} {self._stack.chosen_by}`."
+        )
+
+
+def _check_usable(secret: "ListedSecret", where: str, findings: Findings) -> None:
+    """Refuse a disabled secret, and warn of an expired one, which Key Vault still gives out."""
+    if not secret.enabled:
+        findings.refuse_unless_forced(
+            where, f"The secret {secret.name} is disabled in the vault. Enable it, or set it anew."
+        )
+    elif secret.expires and secret.expires < datetime.now(UTC):
+        findings.warn(
+            where, f"The secret {secret.name} expired on {secret.expires:%Y-%m-%d}. Set it anew."
         )

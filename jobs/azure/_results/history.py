@@ -29,8 +29,9 @@ class RunHistory:
     It remembers what it has seen, so an instance serves only one operation.
     """
 
-    def __init__(self, workspace: Workspace, stack: str) -> None:
+    def __init__(self, workspace: Workspace, stack: str, flags: str = "") -> None:
         self._workspace, self._stack = workspace, stack
+        self._flags = flags or f"--stack {stack}"  # that choose the stack
         self.plans = Plans(workspace)
         self._last_seen: dict[str, SubmittedJob] = {}
         self._ended_children: dict[str, Run] = {}  # so that their details are read only once
@@ -41,9 +42,7 @@ class RunHistory:
         job = None if fresh else self._last_seen.get(name)
         job = job or self._look_up(name, _MOST_ANCESTORS)
         if not job:
-            raise refusal(
-                name[:256], f"There is no such job. See `amlstack list --stack {self._stack}`."
-            )
+            raise refusal(name[:256], f"There is no such job. See `amlstack list {self._flags}`.")
         return job
 
     def _look_up(self, name: str, ancestors_left: int) -> SubmittedJob | None:

@@ -4,5 +4,7 @@
 failures. `replies` and `job_replies` have a model of each reply. On top of these, `workspace` and
 `runs` have the REST routes, `blobs` reaches storage, and `sdk` calls azure-ai-ml. `prefetch` runs
 their lookups in parallel. `shared_session` opens one session for all of a client's operations,
-and `shapes` records what its replies look like.
+and `shapes` records what its replies look like. `signing` opens a datastore that has a key, and
+`our_files` chooses the datastore for what we upload. `vault` reaches Key Vault, and `stack_vault`
+names it without an SDK. `account` and `discovery` describe a workspace that Pulumi didn't make.
 """

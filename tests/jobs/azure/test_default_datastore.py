@@ -6,10 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jobs.azure._submit.plans import Plans
-from jobs.azure.backend import AzureBackend
-from jobs.progress import Progress
-from jobs.stacks.outputs import read_stack
+from tests.stand_in.cluster import Cluster
 from tests.stand_in.history import default_output
 
 JOB = """
@@ -68,6 +65,23 @@ def test_a_named_output_is_found_in_the_default_datastore(azure, reports_paths):
     assert azure.service.jobs[resumed]["properties"]["outputs"]["model"]["uri"] == uri
 
 
+def test_a_pipelines_output_is_found_in_the_default_datastore(azure, tmp_path):
+    provision(azure, "team_store", without="workspaceblobstore")
+    azure.service.library.use_keys()
+    Cluster(azure.service, tmp_path / "nodes")
+    pipeline = """
+        outputs: {result: }
+        jobs:
+          a:
+            command: echo 1 > ${{outputs.model}}/weights
+            outputs: {model: "${{parent.outputs.result}}"}
+            environment: {image: python}
+        """
+    azure.project.write("job.yml", pipeline)
+    azure.cli("download", azure.json("submit", "job.yml")["name"], "-p", "out")
+    assert Path("out/named-outputs/result/weights").read_text() == "1\n"
+
+
 def test_a_build_context_stays_out_of_a_lake(azure):
     provision(azure, "lake")
     first = azure.submit()["name"]
@@ -124,8 +138,6 @@ def test_a_workspace_with_only_a_file_share_is_refused(azure):
 def test_a_plan_is_found_after_the_default_has_changed(azure, before, after):
     provision(azure, before)
     job = azure.submit()
-    backend = AzureBackend(read_stack(None, Path("dev.json")), azure.project.home, Progress())
-    job["properties"]["properties"] |= Plans(backend.workspace).labels
     change_the_default(azure, after)
     azure.cli("rerun", job["name"], "--detach")
     assert ours_in(azure, after) == {"plans"}

@@ -262,7 +262,18 @@ def test_the_clouds_endpoints_are_the_sdks():
     for name, cloud in CLOUDS.items():
         theirs = dict(_environments[name])
         blobs = f"https://{{account}}.blob.{theirs.pop('storage_endpoint')}/"
-        assert cloud.model_dump() == theirs | {"blob_endpoint": blobs}
+        assert cloud.model_dump(exclude={"vault_endpoint"}) == theirs | {"blob_endpoint": blobs}
+
+
+def test_each_cloud_has_its_own_vaults():
+    audiences = [
+        "https://vault.azure.net",
+        "https://vault.azure.cn",
+        "https://vault.usgovcloudapi.net",
+    ]
+
+    assert [cloud.vault_audience for cloud in CLOUDS.values()] == audiences
+    assert CLOUDS["AzureCloud"].vault_url("kv") == "https://kv.vault.azure.net"
 
 
 @pytest.mark.slow
