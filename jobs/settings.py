@@ -3,12 +3,36 @@
 import os
 from pathlib import Path
 
+from jobs._project import is_own, project_folders, project_root
 from jobs.findings import refusal
+
+_HOME_NAME = ".amlstack"
 
 
 def home() -> Path:
     """Return the folder in which snapshots, local jobs and their metrics are kept."""
-    return Path(os.environ.get("AMLSTACK_HOME") or ".amlstack").expanduser().resolve()
+    chosen = os.environ.get("AMLSTACK_HOME")
+    return (Path(chosen).expanduser() if chosen else _home_of_project()).resolve()
+
+
+def _home_of_project() -> Path:
+    """Return the nearest home in the project, or else the place for one at the project's root.
+
+    Where that is another user's or can't be written, the current folder has a home of its own.
+    """
+    here = Path(_HOME_NAME)
+    if os.path.lexists(here):
+        return here
+    for folder in project_folders():
+        found = folder / _HOME_NAME
+        if os.path.lexists(found):
+            return found if _is_ours_to_write(found) else here
+    root = project_root()
+    return root / _HOME_NAME if root and _is_ours_to_write(root) else here
+
+
+def _is_ours_to_write(folder: Path) -> bool:
+    return is_own(folder) and folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
 
 
 def home_folder(home: Path, name: str) -> Path:
