@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from infra.outputs import AssetOutput, VersionOutput
+from jobs.data._models import is_model_type
 from jobs.findings import Findings, refusal, suggest
 from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
@@ -65,7 +66,7 @@ class Assets:
         """Yield the key and the version of each of a job's inputs that is a declared asset."""
         for key, data in job.data_inputs.items():
             found = self.find(data.path)
-            if found:
+            if found and not is_model_type(data.type):  # A model may have the same name.
                 yield key, found
 
     def pin(self, draft: Draft, findings: Findings) -> Draft:

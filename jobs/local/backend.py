@@ -11,8 +11,7 @@ from pathlib import Path
 from amlstack_runtime.hardware import visible_gpus
 from infra.outputs import AssetOutput
 from jobs.backend import Aspect, MetricPoint, OnSubmitting, Run
-from jobs.data.assets import Assets, AssetVersion
-from jobs.data.cache import materialise
+from jobs.data.assets import Assets
 from jobs.findings import Finding, Findings, Level, RefusedError, refusal
 from jobs.image.building import build_context, build_once, plain_image
 from jobs.image.engine import RUNNERS, Engine
@@ -21,6 +20,7 @@ from jobs.local._environments import conda
 from jobs.local._environments.containers import Container
 from jobs.local._environments.mpirun import Mpirun
 from jobs.local._eviction import check_pattern
+from jobs.local._inputs import RegisteredInputs
 from jobs.local._isolation.settings import Isolation
 from jobs.local._isolation.support import check_support
 from jobs.local._lifecycle import cancel_job, start_job, summarise
@@ -32,7 +32,6 @@ from jobs.plan._files.tree import all_files
 from jobs.plan.counts import on_nodes
 from jobs.plan.plan import AnyPlan, Env, Plan
 from jobs.plan.planner import AnyDraft, Draft, map_drafts
-from jobs.plan.references import Reference
 from jobs.plan.staging import data_versions, with_versions_variable
 from jobs.progress import Progress
 from jobs.shipped import PROJECT_FOLDER
@@ -69,6 +68,7 @@ class LocalBackend:
     ) -> None:
         self.home = home
         self._progress = progress
+        self._inputs = RegisteredInputs(home, dev_assets, progress)
         self._env = env
         self._preempt_after = preempt_after
         self._preempt_on = preempt_on
@@ -94,7 +94,7 @@ class LocalBackend:
         return self._gpu_counts[chosen]
 
     def prepare(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
-        """Pin the draft's data assets, and report what can't run here or would run differently."""
+        """Pin the draft's assets, and report what can't run here or would run differently."""
         draft = map_drafts(draft, findings, lambda each: self._prepare_one(each, findings, dry_run))
         self._origins = {step: each.sources.own_code for step, each in draft.all_jobs.items()}
         jobs = [each.job for each in draft.all_jobs.values()]
@@ -126,10 +126,8 @@ class LocalBackend:
             findings.refuse("--link", "Only isolated nodes have a link to limit. Add --isolate.")
 
     def _prepare_one(self, draft: Draft, findings: Findings, dry_run: bool) -> Draft:
-        assets = _assets_for(draft.job)
-        fetchable = _fetchable_inputs(draft.job, assets)
-        if fetchable:
-            draft = assets.pin(draft, findings)
+        draft = self._inputs.pin(draft, findings)
+        fetchable = self._inputs.fetchable(draft.job)
         checks.check_runnable(draft, fetchable, findings.warn if dry_run else findings.refuse)
         job, where = draft.job, draft.document.where
         checks.check_size(job, self._count_gpus(), where, findings)
@@ -148,7 +146,7 @@ class LocalBackend:
     ) -> Run:
         """Start the job and return at once. Unless it is detached, it ends with this process."""
         # Every step's data and environment are made ready now, so that none fails after hours.
-        plan = plan.map_jobs(lambda _, each: self._with_local_data(each))
+        plan = plan.map_jobs(lambda _, each: self._inputs.with_local_paths(each))
         setups = {step: self._set_up(each) for step, each in plan.all_jobs.items()}
         for step, setup in setups.items():
             setup.origin, setup.isolation = self._origins.get(step), self._isolation
@@ -166,14 +164,6 @@ class LocalBackend:
         if on_submitting:
             on_submitting(run)
         return run
-
-    def _with_local_data(self, plan: Plan) -> Plan:
-        """Fetch the data assets that the job names, and return the plan with their local paths."""
-        inputs = dict(plan.job.inputs)
-        for key, asset in _fetchable_inputs(plan.job, _assets_for(plan.job)).items():
-            path = materialise(asset, self.home, self._progress)
-            inputs[key] = plan.job.data_inputs[key].replace(path=str(path))
-        return plan.with_job(inputs=inputs)
 
     def _set_up(self, plan: Plan) -> Setup:
         """Find or build what stands in for the job's image."""
@@ -208,7 +198,7 @@ class LocalBackend:
         checks.check_size(job, self._count_gpus(), lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
-        # A declared asset keeps its name, though the record has the path of its copy.
+        # An asset or a model keeps its name, though the record has the path of its copy.
         versions = data_versions(job) | {key: v for key, v in before.items() if v and is_remote(v)}
         for key, data in job.data_inputs.items():
             if not is_remote(data.path) and not Path(data.path).exists():
@@ -345,18 +335,3 @@ def dev_assets() -> Assets:
             }
             return Assets(described, folder)
     return Assets({}, Path.cwd())
-
-
-def _assets_for(job: BaseJob) -> Assets:
-    """Return the dev stack's assets if the job names any asset.
-
-    Otherwise the stack file isn't read, so that a mistake in it is no reason to refuse the job.
-    """
-    if any(Reference.parse(data.path) for data in job.data_inputs.values()):
-        return dev_assets()
-    return Assets({}, Path.cwd())
-
-
-def _fetchable_inputs(job: BaseJob, assets: Assets) -> dict[str, AssetVersion]:
-    """Return the asset of each input that we can fetch, because its source is declared."""
-    return {key: asset for key, asset in assets.used_by(job) if asset.declared.source}

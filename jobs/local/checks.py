@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Callable, Collection, Iterable
 
 from jobs import settings
+from jobs.data._models import is_model_type
 from jobs.findings import Findings
 from jobs.image.building import build_context, plain_image
 from jobs.local._environments.conda import conda_file_of
@@ -12,9 +13,10 @@ from jobs.local._nodes.variables import DISTRIBUTIONS
 from jobs.plan._command.values import pasted_text
 from jobs.plan.plan import Env
 from jobs.plan.planner import Draft
+from jobs.plan.references import Reference
 from jobs.spec._azure_only import AzureOnlyJob
 from jobs.spec.checks import check_parameter_servers
-from jobs.spec.job import BaseJob, Model, is_remote
+from jobs.spec.job import BaseJob, DataInput, Model, is_remote
 from jobs.spec.pipeline import sources_of
 from jobs.spec.sweep import SweepJob
 
@@ -82,8 +84,16 @@ def check_runnable(
             report(
                 where("inputs", name, "path"),
                 f"Input '{name}' isn't on this machine. Name a local copy with "
-                f"--set {prefix}inputs.{name}.path={what}.",
+                f"--set {prefix}inputs.{name}.path={what}.{_how_to_register(data)}",
             )
+
+
+def _how_to_register(data: DataInput) -> str:
+    """Return the sentence that follows the remedy for an input which could be a local model."""
+    model = Reference.parse(data.path)
+    if not model or model.registry or (data.type and not is_model_type(data.type)):
+        return ""
+    return f" If it is a model, `amlstack register JOB --as {model.name}` makes it here."
 
 
 def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str], None]) -> None:

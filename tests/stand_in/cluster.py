@@ -87,7 +87,7 @@ class Cluster:
         for key, given in properties.get("inputs", {}).items():
             uri = given.get("uri")
             if uri and self._service.id in uri:
-                uri = self._service.asset(uri)["dataUri"]
+                uri = self._service.models.files_of_input(given, uri)
             values[f"inputs.{key}"] = root / "inputs" / key if uri else given["value"]
             if uri:
                 self._fetch(uri, values[f"inputs.{key}"])

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from jobs.azure._service.prefetch import Lookup
+from jobs.data._models import CUSTOM, as_model_input, is_model_type
 from jobs.findings import Findings
 from jobs.plan.planner import Draft
 from jobs.plan.references import Reference
@@ -46,12 +47,15 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 where, f"{reference} can't be pinned, so a rerun may differ. Name a version."
             )
             continue
+        if kind == "data" and _is_only_a_model(reference, workspace):
+            kind = "models"
         version = workspace.find_version(kind, reference)
-        if version:
+        if version and kind == "models" and not reference.registry:
+            draft = _with_model(draft, str(at[1]), reference.at(version), workspace, findings)
+        elif version:
             draft = dataclasses.replace(draft, job=_pinned(draft.job, at, reference.at(version)))
         elif not reference.name.startswith(_CURATED):
-            declare = "Declare it under data_assets and run `pulumi up`"
-            remedy = declare if kind == "data" and not reference.registry else "Register it"
+            remedy = _how_to_make(kind, reference, workspace)
             findings.refuse_unless_forced(
                 where, f"Azure has no {reference}. {remedy}, or fix the name."
             )
@@ -67,6 +71,40 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
                 draft.document.where(*at), f"Azure has no datastore {name}. Fix its name."
             )
     return draft
+
+
+def _is_only_a_model(reference: Reference, workspace: "Workspace") -> bool:
+    """Return whether a model has a reference's name, and no data asset has.
+
+    The lookup that was prefetched comes first, so that data costs no further request.
+    """
+    if reference.registry or workspace.find_version("data", reference):
+        return False
+    latest = Reference(reference.name, label="latest")
+    return not workspace.find_version("data", latest) and bool(
+        workspace.find_version("models", latest)
+    )
+
+
+def _with_model(
+    draft: Draft, key: str, model: Reference, workspace: "Workspace", findings: Findings
+) -> Draft:
+    """Return the draft with an input at this version of a model, and with a model's type."""
+    from jobs.azure._service.models import ModelRoutes  # A dry run loads no SDK.
+
+    found = ModelRoutes(workspace).find(model.name, model.version or "")
+    where, data = draft.document.where("inputs", key, "path"), draft.job.data_inputs[key]
+    data = as_model_input(data, model, found.type if found else CUSTOM, where, findings)
+    return draft.with_job(inputs=draft.job.inputs | {key: data})
+
+
+def _how_to_make(kind: str, reference: Reference, workspace: "Workspace") -> str:
+    """Return the remedy for a missing asset, as the start of a sentence."""
+    if kind == "models" and not reference.registry:
+        return f"Make it with `amlstack register JOB --as {reference.name}`"
+    if kind == "data" and not reference.registry and workspace.outputs.made_by_pulumi:
+        return "Declare it under data_assets and run `pulumi up`"
+    return "Register it"
 
 
 def _pinned(job: BaseJob, at: KeyPath, reference: Reference) -> BaseJob:
@@ -101,5 +139,5 @@ def _references(draft: Draft) -> Iterator[tuple[KeyPath, str, Reference]]:
     for key, data in job.data_inputs.items():
         reference = Reference.parse(data.path)
         if reference:
-            kind = "models" if (data.type or "").endswith("_model") else "data"
+            kind = "models" if is_model_type(data.type) else "data"
             yield ("inputs", key, "path"), reference.kind or kind, reference

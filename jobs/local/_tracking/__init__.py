@@ -10,5 +10,5 @@ As on Azure, a job logs over HTTP with a token, so its own MLflow may be of any 
   passes requests to MLflow's `handlers`, and notes what is past Azure ML's `limits`. `locations`
   keeps this machine's paths out of the replies.
 - `client` opens the `database` without a server. `tracker` gives its results our own types, for
-  `show` and other readers.
+  `show` and other readers, and `models` keeps the files of the registered models beside it.
 """

@@ -1,4 +1,4 @@
-"""Keep each local job's MLflow run, in one SQLite database for the home.
+"""Keep each local job's MLflow run and the registered models, in one SQLite database for the home.
 
 Importing this module loads MLflow, which takes seconds. It takes and returns only plain values, so
 that the server needn't load our models of a job as well.
@@ -11,6 +11,8 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -57,13 +59,21 @@ with _our_variables():  # MLflow starts its telemetry on import.
 
 
 @contextlib.contextmanager
-def _refusing_database_errors() -> Iterator[None]:
-    """Refuse when a run can't be read, as after the database was replaced or damaged."""
+def _refusing_database_errors(doing: str = "read the job's run") -> Iterator[None]:
+    """Refuse when MLflow fails, as after the database was replaced or damaged."""
     try:
         yield
     except (DatabaseError, MlflowException) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        raise refusal("", f"MLflow can't read the job's run: {cause}.") from error
+        raise refusal("", f"MLflow can't {doing}: {cause}.") from error
+
+
+class StoredModel(NamedTuple):
+    """A version of a model in MLflow's registry."""
+
+    version: str
+    location: str  # the URI of its files
+    tags: dict[str, str]
 
 
 class DatabaseClient:
@@ -83,7 +93,7 @@ class DatabaseClient:
                     Path(scratch, "new.db").rename(database)
         self.uri = database_uri(database)
         try:
-            self._client = MlflowClient(self.uri)
+            self._client = MlflowClient(self.uri, registry_uri=self.uri)
         except (DatabaseError, MlflowException) as error:
             cause = str(error).partition("\n")[0]
             raise refusal(
@@ -123,6 +133,41 @@ class DatabaseClient:
     def artifacts(self, run_id: str) -> str:
         """Return the folder in which MLflow keeps a run's artifacts."""
         return str(local_folder(str(self._client.get_run(run_id).info.artifact_uri)))
+
+    @_our_settings()
+    @_refusing_database_errors("read the registered models")
+    def model_versions(self, name: str) -> list[str]:
+        """Return the versions of a model, the oldest first. An unknown name has none."""
+        if "'" in name:  # It couldn't be quoted, and Azure allows no such name.
+            return []
+        found = self._client.search_model_versions(f"name = '{name}'")
+        return sorted((str(each.version) for each in found), key=int)
+
+    @_our_settings()
+    @_refusing_database_errors("read the registered models")
+    def model(self, name: str, version: str) -> StoredModel:
+        """Return a version of a model, which a job may also have registered through MLflow."""
+        location = self._client.get_model_version_download_uri(name, version)
+        if location.startswith("runs:/"):
+            run_id, _, path = location.removeprefix("runs:/").partition("/")
+            location = f"{self._client.get_run(run_id).info.artifact_uri}/{quote(path)}"
+        return StoredModel(version, location, self._client.get_model_version(name, version).tags)
+
+    @_our_settings()
+    @_refusing_database_errors("register the model")
+    def add_model(
+        self, name: str, files: Path, run_id: str | None, tags: dict[str, str], description: str
+    ) -> str:
+        """Register the next version of a model, and return its number."""
+        try:
+            self._client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        added = self._client.create_model_version(
+            name, files.as_uri(), run_id, tags, description=description
+        )
+        return str(added.version)
 
     def _experiment_id(self, name: str) -> str:
         """Return an experiment's id, after creating or restoring the experiment if need be."""
