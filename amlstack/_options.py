@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from jobs.backend import Run
 from jobs.findings import refusal, suggest
 from jobs.plan.plan import Env
+from jobs.shipped import builtin_names
 from jobs.spec.load import Request
 
 StrPath = str | os.PathLike[str]
@@ -35,6 +36,14 @@ class JobOptions(TypedDict, total=False):
     variables: Pairs
     variable_files: Sequence[StrPath]
     secrets: Sequence[str]
+    module: str | None
+    command: str | None
+    arg_style: Literal["space", "equals", "plain", "hydra"] | None
+    sweep: Pairs
+    maximize: str | None
+    minimize: str | None
+    max_trials: int | None
+    max_concurrent_trials: int | None
 
 
 class SubmitOptions(JobOptions, total=False):
@@ -58,11 +67,11 @@ def check_names(options: Iterable[str], known: type[JobOptions]) -> None:
             raise TypeError(f"There is no option '{name}'. {remedy}")
 
 
-def as_request(job: StrPath, options: JobOptions) -> Request:
+def as_request(job: StrPath | None, options: JobOptions) -> Request:
     """Return the job and its options as the texts that the command line would give."""
     requirements = options.get("requirements")
     return Request(
-        os.path.expanduser(job),  # noqa: PTH111, as Path would drop a leading ./
+        _label(job, options),
         overrides=_pairs("set", options.get("set")),
         nodes=options.get("nodes"),
         compute=options.get("compute"),
@@ -77,7 +86,58 @@ def as_request(job: StrPath, options: JobOptions) -> Request:
             as_path(each) for each in as_words("variable_files", options.get("variable_files"))
         ],
         secrets=as_words("secrets", options.get("secrets")),
+        module=options.get("module"),
+        command=options.get("command"),
+        arg_style=options.get("arg_style"),
+        sweep=_swept(options.get("sweep")),
+        maximize=options.get("maximize"),
+        minimize=options.get("minimize"),
+        max_trials=_count("--max-trials", options.get("max_trials")),
+        max_concurrent_trials=_count(
+            "--max-concurrent-trials", options.get("max_concurrent_trials")
+        ),
     )
+
+
+def _label(job: StrPath | None, options: JobOptions) -> str:
+    """Return a job's path or name, or the flag that stands in for it. Findings are placed at it."""
+    module, command = options.get("module"), options.get("command")
+    if not isinstance(module, str | None) or not isinstance(command, str | None):
+        raise TypeError("`module` and `command` each take one text. A list of words is for `args`.")
+    if module is None and command is None:
+        if job is None:
+            raise TypeError("Give a job, a `module` or a `command`.")
+        return os.path.expanduser(job)  # noqa: PTH111, as Path would drop a leading ./
+    label = "--command" if module is None else f"-m {module}"
+    # A built-in job's name is what the client gives where its caller names no job.
+    if (job and job not in builtin_names()) or None not in (module, command):
+        raise refusal(label, "Give only one of a job, a module and a command.")
+    return label
+
+
+def _count(flag: str, value: object) -> int | None:
+    return None if value is None else as_number(int, flag, value)
+
+
+def _swept(given: Pairs | None) -> list[str]:
+    """Return each swept parameter as the text of `--sweep`, in which a list is a choice."""
+    if not isinstance(given, Mapping):
+        return _pairs("sweep", given)
+
+    def as_choice(value: object) -> str:
+        is_plain = not isinstance(value, str) or re.fullmatch(r"[\w./+-]+", value)
+        if isinstance(value, Mapping | list | tuple) or not is_plain:
+            return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_jsonable)
+        return _plain(value)
+
+    def as_text(values: object) -> str:
+        if isinstance(values, Mapping):
+            raise TypeError('`sweep` takes a list for each name, or a text such as "uniform(0,1)".')
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            return _plain(values)
+        return f"choice({','.join(map(as_choice, values))})"
+
+    return _pairs("sweep", {name: as_text(values) for name, values in given.items()})
 
 
 def name_of(job: str | Run) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jobs.findings import Finding, Level
+from jobs.plan._command.processes import Processes
 from jobs.plan.job_file import dump_yaml
 from jobs.plan.plan import AnyPlan, Versions
 
@@ -39,6 +40,7 @@ class DryRun:
     stack: str
     _plan: AnyPlan = field(repr=False)
     _file_to_keep: str | None = field(default=None, repr=False)
+    _processes: Processes | None = field(default=None, repr=False)
 
     def __repr__(self) -> str:
         return f"DryRun(stack={self.stack!r}, versions={self.versions!r}, job={self.job!r})"
@@ -57,6 +59,24 @@ class DryRun:
     def job(self) -> dict[str, Any]:
         """The resolved job, as the keys of a file that `az ml job create` accepts."""
         return self._plan.to_data()
+
+    @property
+    def nodes(self) -> int | None:
+        """The number of its nodes, or of each trial's. A pipeline has None."""
+        return self._processes.nodes if self._processes else None
+
+    @property
+    def processes_per_node(self) -> int | None:
+        """How many processes train on a node, counting those of a launcher such as torchrun.
+
+        It is None for a pipeline, and where that shows only once the job runs.
+        """
+        return self._processes.per_node if self._processes else None
+
+    @property
+    def processes(self) -> int | None:
+        """How many processes train on all the nodes together, or None as above."""
+        return self._processes.total if self._processes else None
 
     def to_yaml(self) -> str:
         """Return the job file that `--dry-run` prints.

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from amlstack._kept_file import with_processes_stated
 from amlstack._results import DryRun
 from jobs.backend import Backend, OnSubmitting, Run, Status, UnconfirmedCreationError
 from jobs.findings import Finding, Findings, Level, RefusedError
+from jobs.plan._command.processes import count_processes
 from jobs.plan.job_file import dump_yaml
 from jobs.plan.plan import AnyPlan
 from jobs.plan.planner import AnyDraft, draft_plan, has_preflight, warn_of_objections
@@ -57,9 +59,14 @@ def dry_run(
 ) -> DryRun:
     """Plan a job without asking Azure anything."""
     asked, plan = plan_job(backend, request, home, report, force=force, dry_run=True)
+    one, processes = asked.all_jobs.get(None), None
+    if one:
+        processes = count_processes(one.job, one.sources.code or {}, backend.gpus_per_node(one.job))
     if not is_script(request):
-        return DryRun(backend.stack, plan)
-    return DryRun(backend.stack, plan, _HOW_TO_KEEP + dump_yaml(_to_keep(plan, asked).to_data()))
+        return DryRun(backend.stack, plan, None, processes)
+    kept = _to_keep(plan, asked)
+    text = with_processes_stated(dump_yaml(kept.to_data()), kept, processes, backend.stack)
+    return DryRun(backend.stack, plan, _HOW_TO_KEEP + text, processes)
 
 
 def plan_rerun(

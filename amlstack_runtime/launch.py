@@ -4,12 +4,18 @@
 
 The job starts this once for each process. Azure's own variables are enough for plain DDP, but
 on them alone accelerate and Lightning run as independent copies, and report success.
+
+    eval "$(python -m amlstack_runtime.launch --nodes 2 --export)"; torchrun train.py
+
+This form is for shell code, which the job starts once on each node.
 """
 
 from __future__ import annotations
 
 import os
+import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from amlstack_runtime.hardware import usable_cores, visible_gpus
@@ -57,6 +63,33 @@ def framework_variables(
     return {name: str(value) for name, value in variables.items()}
 
 
+def launcher_variables(
+    topology: Topology, nodes: int, gpus: int, env: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the variables for shell code that may start a launcher, such as torchrun.
+
+    torchrun takes its flags' defaults from those that start with PET_. The job's own variables in
+    `env` are kept, except for the count of nodes and what follows from it.
+    """
+    per_node = env.get("NPROC_PER_NODE") or str(max(1, gpus))
+    defaults = {
+        "NPROC_PER_NODE": per_node,
+        "PET_NPROC_PER_NODE": per_node,
+        "PET_NNODES": str(nodes),
+        "PET_NODE_RANK": str(topology.node_rank),
+        "PET_MASTER_ADDR": topology.master_addr,
+        "PET_MASTER_PORT": str(topology.master_port),
+    }
+    framework = framework_variables(topology, nodes, on_gpu=bool(gpus))
+    if topology.world_size == nodes:
+        # A launcher may start any number of processes, so only the count of nodes is sure.
+        framework = {name: value for name, value in framework.items() if "NUM_NODES" in name}
+        framework |= {} if gpus else {"ACCELERATE_USE_CPU": "true"}
+    kept = {name: env.get(name) or value for name, value in (defaults | framework).items()}
+    total = nodes * (int(per_node) if per_node.isdecimal() else max(1, gpus))
+    return kept | {"NNODES": str(nodes), "NPROC_TOTAL": str(total)}
+
+
 def python_path(code: Path) -> str:
     """Return a PYTHONPATH that finds the project's packages, as `pip install -e .` would."""
     is_package = any((code / name).is_file() for name in ("pyproject.toml", "setup.py"))
@@ -65,18 +98,28 @@ def python_path(code: Path) -> str:
 
 
 def main(arguments: list[str]) -> None:
-    """Replace this process with the script. Framework variables that the job sets are kept."""
+    """Replace this process with the script, or print the variables for a shell to export.
+
+    Framework variables that the job sets are kept.
+    """
     # argparse would read some of the script's arguments as ours, so this parses by hand.
     if len(arguments) < 3 or arguments[0] != "--nodes" or not arguments[1].isdecimal():
         sys.exit("usage: python -m amlstack_runtime.launch --nodes N SCRIPT [ARGUMENT ...]")
+    nodes, gpus, is_for_a_shell = int(arguments[1]), len(visible_gpus()), arguments[2] == "--export"
     try:
         topology = Topology.from_env()
-        defaults = framework_variables(topology, int(arguments[1]), on_gpu=bool(visible_gpus()))
+        if is_for_a_shell:
+            defaults = launcher_variables(topology, nodes, gpus, os.environ)
+        else:
+            defaults = framework_variables(topology, nodes, on_gpu=bool(gpus))
     except TopologyError as error:
         sys.exit(f"error: {error}")
-    env = defaults | dict(os.environ) | topology.torch_env()
-    env["PYTHONPATH"] = python_path(Path.cwd())
-    os.execve(sys.executable, [sys.executable, *arguments[2:]], env)
+    fixed = topology.torch_env() | {"PYTHONPATH": python_path(Path.cwd())}
+    if is_for_a_shell:
+        pairs = (f"{name}={value}" for name, value in (defaults | fixed).items())
+        sys.stdout.buffer.write(os.fsencode(shlex.join(["export", *pairs])))
+        return
+    os.execve(sys.executable, [sys.executable, *arguments[2:]], defaults | dict(os.environ) | fixed)
 
 
 if __name__ == "__main__":

@@ -32,4 +32,12 @@ def job_options(args: argparse.Namespace) -> JobOptions:
         variables=getattr(args, "variables", ()),
         variable_files=getattr(args, "variable_files", ()),
         secrets=getattr(args, "secrets", ()),
+        module=getattr(args, "module", None),
+        command=getattr(args, "command", None),
+        arg_style=getattr(args, "arg_style", None),
+        sweep=getattr(args, "sweep", ()),
+        maximize=getattr(args, "maximize", None),
+        minimize=getattr(args, "minimize", None),
+        max_trials=getattr(args, "max_trials", None),
+        max_concurrent_trials=getattr(args, "max_concurrent_trials", None),
     )

@@ -7,7 +7,7 @@ from typing import Any
 from jobs.cli import completers
 
 Parser = argparse.ArgumentParser
-_KINDS = "a Python script, a YAML file, a Kedro project or a built-in job"
+_KINDS = "a Python or shell script, a YAML file, a Kedro project or a built-in job"
 
 
 def add_job_to_submit(submit: Parser) -> None:
@@ -15,15 +15,22 @@ def add_job_to_submit(submit: Parser) -> None:
     either = submit.add_mutually_exclusive_group()
     job = either.add_argument("job", nargs="?", metavar="JOB", help=_KINDS)
     either.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
+    _add_module_and_command(either)
     completers.complete_with(job, completers.jobs_to_submit)
     _add_job_options(submit)
 
 
 def add_jobs_to_check(check: Parser) -> None:
     """Add the jobs that `check` validates, and the flags that shape them."""
-    jobs = check.add_argument("jobs", nargs="+", metavar="JOB", help=_KINDS)
+    jobs = check.add_argument("jobs", nargs="*", metavar="JOB", help=_KINDS)
+    _add_module_and_command(check.add_mutually_exclusive_group())
     completers.complete_with(jobs, completers.jobs_to_submit)
     _add_job_options(check)
+
+
+def _add_module_and_command(group: Any) -> None:
+    group.add_argument("-m", "--module", metavar="MODULE", help="a module, as `python -m` runs it")
+    group.add_argument("--command", metavar="TEXT", help="shell code, run once on each node")
 
 
 def _add_job_options(parser: Parser) -> None:
@@ -56,7 +63,9 @@ def _add_job_options(parser: Parser) -> None:
         help="never stored or shown; from the shell, or from the stack's vault",
         **repeatable,
     )
-    script = parser.add_argument_group("for a script, whose own arguments follow --")
+    script = parser.add_argument_group(
+        "for a script, -m or --command, whose own arguments follow --"
+    )
     script.add_argument(
         "--data", metavar="NAME=PATH", help="a path or an asset, passed as --NAME", **repeatable
     )
@@ -67,9 +76,30 @@ def _add_job_options(parser: Parser) -> None:
         help="a folder that outlives an eviction, passed as --NAME",
         **repeatable,
     )
+    script.add_argument(
+        "--arg-style",
+        choices=["space", "equals", "plain", "hydra"],
+        help="pass --NAME VALUE, --NAME=VALUE, NAME=VALUE or Hydra's; default: as its code shows",
+    )
+    _add_sweep(parser, repeatable)
     kedro = parser.add_argument_group("for a Kedro project, as in `kedro run`")
     kedro.add_argument("--pipeline", metavar="NAME", help="which of its pipelines")
     kedro.add_argument("--params", metavar="KEY=VALUE,...", help="its parameters", **repeatable)
+
+
+def _add_sweep(parser: Parser, repeatable: dict[str, Any]) -> None:
+    sweep = parser.add_argument_group("to sweep a script, -m or --command")
+    sweep.add_argument(
+        "--sweep",
+        metavar="NAME=VALUES",
+        help="as in lr=0.1,0.01 or 'lr=loguniform(1e-5,1e-2)'; passed as --NAME",
+        **repeatable,
+    )
+    goal = sweep.add_mutually_exclusive_group()
+    goal.add_argument("--maximize", metavar="METRIC", help="the best trial has the most of it")
+    goal.add_argument("--minimize", metavar="METRIC", help="the best trial has the least of it")
+    sweep.add_argument("--max-trials", type=int, metavar="N", help="default: a whole grid, or 10")
+    sweep.add_argument("--max-concurrent-trials", type=int, metavar="N", help="default: 4")
 
 
 def add_set(parser: Parser) -> None:

@@ -2,11 +2,15 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 
 from jobs.cli.flags import build_parser
 from jobs.cli.terminal import as_line
+
+# A script's name, or a flag that stands in for one.
+_SCRIPT = re.compile(r"(?s)(--file=)?[^=]*\.(?i:py|sh|bash)|-m.*|--(module|command)(=.*)?")
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -26,7 +30,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     args.arguments = for_script
     # --set takes several pairs, so it also swallows a job file that follows them.
     pairs = getattr(args, "overrides", [])
-    if args.verb == "submit" and not (args.job or args.file):
+    has_no_file = any(getattr(args, name, None) is not None for name in ("module", "command"))
+    if args.verb == "check" and bool(args.jobs) == has_no_file:
+        parser.error("check takes either jobs, or -m MODULE, or --command TEXT.")
+    if args.verb == "submit" and not (args.job or args.file or has_no_file):
         jobs = [word for word in pairs[1:] if "=" not in word]
         if len(jobs) == 1 and jobs[0] == pairs[-1]:
             args.job = pairs.pop()
@@ -40,7 +47,4 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _names_a_script(words: list[str]) -> bool:
-    files = (word.removeprefix("--file=").lower() for word in words)
-    return words[:1] in (["submit"], ["check"]) and any(
-        file.endswith(".py") and "=" not in file for file in files
-    )
+    return words[:1] in (["submit"], ["check"]) and any(map(_SCRIPT.fullmatch, words))

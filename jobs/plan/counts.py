@@ -12,6 +12,7 @@ from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan, Plan
 from jobs.spec._fields import Distribution, Resources
 from jobs.spec._layout import MACHINES, PROCESSES
+from jobs.spec._script.launch import runs_shell_code
 from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
@@ -35,9 +36,7 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
     if distribution and distribution.worker_count and follows("distribution", "worker_count"):
         worker_count = _worker_count(job, nodes_in_file=nodes_place.replaced)
         job = job.replace(distribution=distribution.replace(worker_count=worker_count))
-    elif (
-        distribution and gpus_per_node and launches_a_script(job) and distribution.type == "pytorch"
-    ):
+    elif distribution and gpus_per_node and starts_once_for_each_gpu(job):
         per_node = distribution.process_count_per_instance or gpus_per_node
         job = job.replace(distribution=distribution.replace(process_count_per_instance=per_node))
 
@@ -69,6 +68,12 @@ def follow_node_count(loaded: LoadedJob, gpus_per_node: int, findings: Findings)
             f"It counts the processes of all nodes, so make it a multiple of {job.nodes}.",
         )
     return job.replace(inputs=inputs | {PROCESSES: str(processes)})
+
+
+def starts_once_for_each_gpu(job: BaseJob) -> bool:
+    """Return whether a job's command is started for each GPU, unless the job gives a count."""
+    is_python = launches_a_script(job) and not runs_shell_code(job)
+    return is_python and job.layout.distribution == "pytorch"
 
 
 def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:

@@ -42,6 +42,16 @@ class Request:
     variables: Sequence[str] = ()  # each is NAME=VALUE, or a name whose value the shell has
     variable_files: Sequence[Path] = ()
     secrets: Sequence[str] = ()  # the names of variables
+    # Either of the next two stands in for a script, and `job` is then only a label for findings.
+    module: str | None = None
+    command: str | None = None
+    # The rest are only for a script, a module or a command.
+    arg_style: str | None = None  # how it takes a named value; by default, as its code shows
+    sweep: Sequence[str] = ()  # each is NAME=VALUES
+    maximize: str | None = None
+    minimize: str | None = None
+    max_trials: int | None = None
+    max_concurrent_trials: int | None = None
 
 
 @dataclass(frozen=True)

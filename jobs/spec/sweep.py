@@ -13,8 +13,9 @@ from jobs.spec.job import COMPONENT_KEYS, CommandJob, Data, as_job_file, take
 from jobs.spec.known_keys import as_typed
 
 MAX_TRIALS = 1000
+SWEEP_FLAG = "--sweep"
 SWEEP_KEYS = ("sampling_algorithm", "search_space", "objective", "early_termination", "limits")
-_TRIAL_KEYS = (*COMPONENT_KEYS, "environment_variables", "resources", "distribution")
+TRIAL_KEYS = (*COMPONENT_KEYS, "environment_variables", "resources", "distribution")
 UNSAMPLED = "0"  # the value of a swept input until a trial is drawn
 _EXPRESSION_KEYS = {
     "choice": {"values"},
@@ -186,7 +187,7 @@ class SweepJob(CommandJob):
             return str(expressions.Slot("search_space", slot.name) if is_swept else slot)
 
         data = self._file_keys() | {"command": expressions.substitute(self.command, as_parameter)}
-        trial = take(data, _TRIAL_KEYS)
+        trial = take(data, TRIAL_KEYS)
         return as_job_file(self.kind, data | {"trial": trial})
 
     def to_step(self, bind: Callable[[Data], Data], *, is_deterministic: bool) -> Data:

@@ -5,7 +5,7 @@ import math
 from jobs.findings import Findings, suggest
 from jobs.spec import expressions
 from jobs.spec.document import Document
-from jobs.spec.sweep import UNSAMPLED, SweepJob
+from jobs.spec.sweep import SWEEP_FLAG, UNSAMPLED, SweepJob
 
 _SUPPORTED = {"grid": ("choice",), "bayesian": ("choice", "uniform", "quniform")}
 _LARGEST_EXPONENT = 700  # e to a much larger power overflows a float
@@ -58,7 +58,8 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
             findings.warn(
                 where, f"The command doesn't use '{name}', so it changes nothing. {remedy}"
             )
-        if expression.type.endswith("loguniform"):
+        # The flag takes the values themselves, and has worked out their exponents.
+        if expression.type.endswith("loguniform") and not where.startswith(SWEEP_FLAG):
             _check_exponents(sweep, name, where, findings)
         furthest = (expression.mu + 7 * expression.sigma) * math.log(sweep.sampling_algorithm.base)
         if expression.type.endswith("lognormal") and furthest > _LARGEST_EXPONENT:

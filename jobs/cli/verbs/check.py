@@ -9,8 +9,10 @@ from jobs.cli.terminal import ExitStatus
 
 def run(args: argparse.Namespace) -> ExitStatus:
     client, results = open_client(args), []
-    for job in args.jobs:
-        result = client.check(job, strict=getattr(args, "strict", False), **job_options(args))
+    options = job_options(args)
+    for given in args.jobs or [""]:  # -m and --command come with no job.
+        result = client.check(given, strict=getattr(args, "strict", False), **options)
+        job = given or options["module"] or options["command"] or ""
         terminal.report(result.findings)
         if result.ok and not args.json:
             terminal.print_result(f"{terminal.as_line(job)}: ok")

@@ -47,5 +47,8 @@ def _print_as_json(planned: DryRun) -> None:
             "versions": planned.versions.model_dump(),
             "metrics": {},
             "job": planned.job,
+            "nodes": planned.nodes,
+            "processes_per_node": planned.processes_per_node,
+            "processes": planned.processes,
         }
     )

@@ -17,6 +17,7 @@ from jobs.plan._command.invocations import (
 )
 from jobs.plan._command.launchers import Launcher, find_launcher, is_python, launcher_of
 from jobs.plan._files.tree import Tree
+from jobs.spec._script.launch import runs_shell_code
 from jobs.spec.job import BaseJob
 
 _OWN_NODE = re.compile(rf"(localhost|127(\.\d+){{3}}|0\.0\.0\.0|\[?::1\]?|{OWN_HOST})(:[^:]*)?")
@@ -58,6 +59,9 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
             yield Mistake(call, repeated, "repeated")
         elif spans_nodes and call is not first and not _seems_to_span_nodes(launcher):
             continue  # Before or after the training, each node may well work alone.
+        elif launcher.has("standalone") and runs_shell_code(job) and job.nodes > 1:
+            if not call.is_conditional:
+                yield Mistake(call, _about_standalone(launcher, job), "nodes", call is first)
         elif message := _wrong_node_count(launcher, job):
             yield Mistake(call, message, "nodes", call is first)
         elif job.nodes > 1 and not call.is_conditional:
@@ -84,6 +88,14 @@ def _seems_to_span_nodes(launcher: Launcher) -> bool:
     return is_told_of_others or not launcher.is_complete
 
 
+def _about_standalone(launcher: Launcher, job: BaseJob) -> str:
+    return (
+        f"With --standalone, {launcher.name} looks for its peers on its own node, so the "
+        f"{job.nodes} nodes would never meet. Remove --standalone and any --nnodes, as it is told "
+        "of the job's nodes anyway."
+    )
+
+
 def _wrong_node_count(launcher: Launcher, job: BaseJob) -> str | None:
     told: int | str | None = launcher.nodes
     elastic = re.fullmatch(r"(\d{1,9}):(\d{1,9})", launcher.flags.get("nnodes", ""))
@@ -94,7 +106,9 @@ def _wrong_node_count(launcher: Launcher, job: BaseJob) -> str | None:
     flag = "--num_machines" if launcher.name in launchers.ACCELERATE else "--num_nodes"
     flag = "--nnodes" if launcher.name in launchers.TORCH else flag
     message = f"{launcher.name} is told of {told} node(s), but the job has {job.nodes}. "
-    if "num_machines" in job.inputs:
+    if runs_shell_code(job):
+        message += f"Give it {flag} $NNODES, which follows --nodes."
+    elif "num_machines" in job.inputs:
         message += f"Give it {flag} ${{{{inputs.num_machines}}}}, which follows --nodes."
     else:
         message += f"Give it {flag} {job.nodes}, or an input num_machines, which follows --nodes."
@@ -166,10 +180,11 @@ def _check_accelerate(launcher: Launcher, job: BaseJob, gpus: int | None) -> str
             not is_sure and (gpus == 1 or launcher.has("num_processes"))
         ):
             return None
+        nodes = "$NNODES" if runs_shell_code(job) else job.nodes
         unless = "" if is_sure else ", unless each has exactly one GPU"
         return (
             f"{launcher.name} isn't told of the job's {job.nodes} nodes, so they wouldn't train "
-            f"together{unless}. Give it --num_machines {job.nodes}, "
+            f"together{unless}. Give it --num_machines {nodes}, "
             f"{_remedy(job, 'main_process_ip')} and {_remedy(job, 'machine_rank')}."
         )
     is_deepspeed = launcher.has("use_deepspeed") or _type_of(launcher) == "DEEPSPEED"

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from jobs.plan._command import programs, shell
+from jobs.plan._command.exports import with_plain_exports
 from jobs.plan._command.script_files import LARGEST_SCRIPT, is_shell_script, read_script
 from jobs.plan._command.shell import ASSIGNMENT, Quoting, TooComplexError, Word
 from jobs.plan._command.values import pasted_text
@@ -75,7 +76,7 @@ def filled_command(job: BaseJob) -> str | None:
         text = pasted_text(job.inputs.get(slot.name)) if is_fixed else None
         return UNKNOWN if text is None else text
 
-    return expressions.substitute(job.command, fill)
+    return with_plain_exports(expressions.substitute(job.command, fill), job, UNKNOWN)
 
 
 def find_invocations(job: BaseJob, code: Tree) -> list[Invocation]:

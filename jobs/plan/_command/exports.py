@@ -1,0 +1,31 @@
+"""Spell out the variables that `amlstack_runtime.launch --export` gives a job's shell code."""
+
+import re
+
+from jobs.spec._script.launch import EXPORTING
+from jobs.spec.job import BaseJob
+
+# It stands for a count of one process for each GPU, and for each node where there are none.
+EACH_GPU = "each-gpu"
+
+
+def with_plain_exports(command: str, job: BaseJob, unknown: str) -> str:
+    """Return the command with an `export` in place of the `eval`, so that checks can follow it.
+
+    `unknown` stands for each value that only the node knows.
+    """
+
+    def as_export(match: re.Match[str]) -> str:
+        own, nodes = job.environment_variables, match["nodes"]
+        per_node, total = own.get("NPROC_PER_NODE") or EACH_GPU, EACH_GPU
+        if re.fullmatch(r"\d{1,9}", per_node):
+            total = str(int(per_node) * job.nodes)
+        elif per_node != EACH_GPU:
+            per_node = unknown
+        defaults = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": per_node}
+        defaults |= dict.fromkeys(["PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"], unknown)
+        variables = {name: value for name, value in defaults.items() if not own.get(name)}
+        variables |= {"NNODES": nodes, "NPROC_PER_NODE": per_node, "NPROC_TOTAL": total}
+        return " ".join(["export", *(f"{name}={value}" for name, value in variables.items())])
+
+    return EXPORTING.sub(as_export, command)
