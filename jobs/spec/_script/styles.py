@@ -120,10 +120,10 @@ def _parsing_by_hand(tree: ast.Module) -> Parsing | None:
         return Parsing(Style.PLAIN)
     for node in ast.walk(tree):
         loops = [node] if isinstance(node, ast.For) else getattr(node, "generators", [])
-        words = {_name_of(loop.target) for loop in loops if _mentions_argv(loop.iter)} - {""}
+        words = {_name_of(loop.target) for loop in loops if _is_argv(loop.iter)} - {""}
         if words and any(_splits_at_equals(each, words) for each in ast.walk(node)):
-            code = ast.unparse(node)
-            has_dashes = re.search(r"'--?'|\[2:\]", code)
+            strips_dashes = re.search(r"'-|\[2:\]", ast.unparse(node))
+            has_dashes = strips_dashes or re.search(r"'--\w*=?'", ast.unparse(tree))
             return Parsing(Style.EQUALS if has_dashes else Style.PLAIN)
     return None
 
@@ -181,8 +181,15 @@ def _name_of(node: ast.AST) -> str:
     return ""
 
 
+def _is_argv(node: ast.AST) -> bool:
+    """Return whether an expression is `sys.argv`, or a slice of it."""
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice):
+        node = node.value
+    return _name_of(node) in ("argv", "sys.argv")
+
+
 def _mentions_argv(tree: ast.AST) -> bool:
-    return any(_name_of(node) in ("argv", "sys.argv") for node in ast.walk(tree))
+    return any(map(_is_argv, ast.walk(tree)))
 
 
 def _is_main_guard(node: ast.stmt) -> bool:
