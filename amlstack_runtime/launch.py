@@ -87,7 +87,12 @@ def launcher_variables(
         framework |= {} if gpus else {"ACCELERATE_USE_CPU": "true"}
     kept = {name: env.get(name) or value for name, value in (defaults | framework).items()}
     total = nodes * (int(per_node) if per_node.isdecimal() else max(1, gpus))
-    return kept | {"NNODES": str(nodes), "NPROC_TOTAL": str(total)}
+    # accelerate reads no variables, and without --cpu it runs independent copies on CPUs.
+    flags = (
+        f"--num_machines {nodes} --num_processes {total} --machine_rank {topology.node_rank} "
+        f"--main_process_ip {topology.master_addr} --main_process_port {topology.master_port}"
+    ) + ("" if gpus else " --cpu")
+    return kept | {"NNODES": str(nodes), "NPROC_TOTAL": str(total), "ACCELERATE_FLAGS": flags}
 
 
 def python_path(code: Path) -> str:

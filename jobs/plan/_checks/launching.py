@@ -51,13 +51,14 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
     for call, launcher in found:
         if call.is_conditional and call is not first:
             continue
+        may_work_alone = call is not first or runs_shell_code(job)
         if job.processes_per_node > 1:
             repeated = (
                 f"{launcher.name} starts a node's processes itself, and would be started "
                 f"{job.processes_per_node} times on each. Set process_count_per_instance to 1."
             )
             yield Mistake(call, repeated, "repeated")
-        elif spans_nodes and call is not first and not _seems_to_span_nodes(launcher):
+        elif spans_nodes and may_work_alone and not _seems_to_span_nodes(launcher):
             continue  # Before or after the training, each node may well work alone.
         elif launcher.has("standalone") and runs_shell_code(job) and job.nodes > 1:
             if not call.is_conditional:
@@ -92,7 +93,7 @@ def _about_standalone(launcher: Launcher, job: BaseJob) -> str:
     return (
         f"With --standalone, {launcher.name} looks for its peers on its own node, so the "
         f"{job.nodes} nodes would never meet. Remove --standalone and any --nnodes, as it is told "
-        "of the job's nodes anyway."
+        "of the job's nodes anyway. For a step that each node takes alone, add --nnodes 1."
     )
 
 
@@ -180,12 +181,14 @@ def _check_accelerate(launcher: Launcher, job: BaseJob, gpus: int | None) -> str
             not is_sure and (gpus == 1 or launcher.has("num_processes"))
         ):
             return None
-        nodes = "$NNODES" if runs_shell_code(job) else job.nodes
+        flags = (
+            f"--num_machines {job.nodes}, {_remedy(job, 'main_process_ip')} and "
+            f"{_remedy(job, 'machine_rank')}"
+        )
         unless = "" if is_sure else ", unless each has exactly one GPU"
         return (
             f"{launcher.name} isn't told of the job's {job.nodes} nodes, so they wouldn't train "
-            f"together{unless}. Give it --num_machines {nodes}, "
-            f"{_remedy(job, 'main_process_ip')} and {_remedy(job, 'machine_rank')}."
+            f"together{unless}. Give it {'$ACCELERATE_FLAGS' if runs_shell_code(job) else flags}."
         )
     is_deepspeed = launcher.has("use_deepspeed") or _type_of(launcher) == "DEEPSPEED"
     over_ssh = is_deepspeed and launcher.flags.get("deepspeed_multinode_launcher") != "standard"

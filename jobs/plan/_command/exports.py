@@ -26,6 +26,10 @@ def with_plain_exports(command: str, job: BaseJob, unknown: str) -> str:
         defaults |= dict.fromkeys(["PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"], unknown)
         variables = {name: value for name, value in defaults.items() if not own.get(name)}
         variables |= {"NNODES": nodes, "NPROC_PER_NODE": per_node, "NPROC_TOTAL": total}
+        variables["ACCELERATE_FLAGS"] = (
+            f'"--num_machines {nodes} --num_processes {total} --machine_rank {unknown} '
+            f'--main_process_ip {unknown} --main_process_port {unknown}"'
+        )
         return " ".join(["export", *(f"{name}={value}" for name, value in variables.items())])
 
     return EXPORTING.sub(as_export, command)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -33,9 +34,11 @@ def test_a_launcher_is_told_of_each_gpu_and_nothing_that_only_fits_one_process(
     place = {"RANK": "1", "NODE_RANK": "1", "LOCAL_RANK": "0", "WORLD_SIZE": "2"}
     env = os.environ | place | {"MASTER_ADDR": "first", "MASTER_PORT": "1", "NNODES": "9"}
     command = [sys.executable, "-m", "amlstack_runtime.launch", "--nodes", "2", "--export"]
-    words = set(subprocess.check_output(command, env=env, text=True).split())
+    words = set(shlex.split(subprocess.check_output(command, env=env, text=True)))
     assert {"NNODES=2", "PET_NPROC_PER_NODE=4", "NPROC_TOTAL=8", "PET_MASTER_ADDR=first"} <= words
-    assert not [word for word in words if word.startswith(("OMP_", "ACCELERATE", "LT_DEVICES"))]
+    flags = "--num_machines 2 --num_processes 8 --machine_rank 1 --main_process_ip first"
+    assert f"ACCELERATE_FLAGS={flags} --main_process_port 1" in words
+    assert not [word for word in words if word.startswith(("OMP_", "ACCELERATE_USE", "LT_DEVICES"))]
 
 
 @pytest.mark.slow
