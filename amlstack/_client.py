@@ -11,9 +11,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Unpack
 
-from amlstack import (
-    _submitting,
-)
+from amlstack import _submitting
 from amlstack._accepting import STRICT_ERROR, Accepted, has_warning
 from amlstack._client_jobs import JobMethods
 from amlstack._client_setup import SetupMethods
@@ -104,10 +102,10 @@ class Client(JobMethods, SetupMethods):
     ) -> Run:
         """Start a job, and return it without waiting for it to end.
 
-        `job` is a Python script, a job file, a Kedro project's folder or a built-in job's name. By
-        default it is "quickstart" locally, and "imagenette" on Azure. The job outlives an
-        interrupted cell and this process. With `detach=False`, a local job is canceled when this
-        process ends.
+        `job` is a Python or shell script, a job file, a Kedro project's folder or a built-in job's
+        name. By default it is "imagenette" on a Pulumi stack, and otherwise "quickstart". The job
+        outlives an interrupted cell and this process. With `detach=False`, a local job is canceled
+        when this process ends.
 
         `on_submitting` is given the job as soon as it may exist, which on Azure is just before it
         is sent. If it stays open whether Azure took it, this raises UnconfirmedJobError.
@@ -132,6 +130,14 @@ class Client(JobMethods, SetupMethods):
             data: Paths or assets, as in {"images": "./photos"}. It gets `--images PATH`.
             outputs: Folders that outlive an eviction, as in ["checkpoints"]. It gets
                 `--checkpoints PATH`.
+            module: A module to run in place of `job`, as `python -m` does.
+            command: Shell code to run in place of `job`, once on each node.
+            arg_style: "space", "equals", "plain" or "hydra". By default, as its code shows.
+            sweep: Values to try, as in {"lr": "loguniform(1e-5,1e-2)", "width": [64, 128]}.
+            maximize: The metric of which a sweep's best trial has the most.
+            minimize: The metric of which it has the least.
+            max_trials: By default a whole grid, or else 10.
+            max_concurrent_trials: By default 4.
 
         For a Kedro project:
             pipeline: The name of the pipeline to run.
@@ -167,7 +173,7 @@ class Client(JobMethods, SetupMethods):
 
     @refusing_file_errors()
     def check(
-        self, job: StrPath, *, strict: bool = False, **options: Unpack[JobOptions]
+        self, job: StrPath = "", *, strict: bool = False, **options: Unpack[JobOptions]
     ) -> CheckResult:
         """Return the mistakes in a job and its snapshot, whatever the stack. It writes nothing.
 
@@ -181,7 +187,8 @@ class Client(JobMethods, SetupMethods):
         found = Accepted.of_project().left_of(findings)
         if strict and has_warning(found):
             found.append(STRICT_ERROR)
-        return CheckResult(found, os.fspath(job))
+        named = job or options.get("module") or options.get("command") or ""
+        return CheckResult(found, os.fspath(named))
 
     @refusing_file_errors()
     def rerun(

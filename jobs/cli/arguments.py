@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from jobs.cli._secret_arguments import refuse_stray_words
 from jobs.cli.flags import build_parser
 from jobs.cli.terminal import as_line
 
@@ -21,6 +22,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
         argcomplete.autocomplete(parser)
     ours, for_script = _split(list(sys.argv[1:] if argv is None else argv))
+    refuse_stray_words(parser, ours)
     args, unknown = parser.parse_known_args(ours)
     if unknown:
         remedy = " Put the script's own after --." if _names_a_script(ours) else ""

@@ -30,7 +30,7 @@ def jobs_to_submit(prefix: str, **_: object) -> list[str]:
     folder = prefix[: prefix.rfind("/") + 1]
     found = builtin_names()
     for entry in Path(folder).expanduser().glob("[!.]*"):
-        if entry.is_dir() or entry.suffix in (".py", ".yaml", ".yml"):
+        if entry.is_dir() or entry.suffix in (".py", ".sh", ".yaml", ".yml"):
             found.append(f"{folder}{entry.name}{'/' * entry.is_dir()}")
     return found
 

@@ -25,6 +25,7 @@ from jobs.local._isolation.settings import Isolation
 from jobs.local._isolation.support import check_support
 from jobs.local._lifecycle import cancel_job, start_job, summarise
 from jobs.local._reading import finish_if_abandoned
+from jobs.local._secrets import check_shell_has_secrets
 from jobs.local.store import NAMED_OUTPUTS, PRIVATE_FILES, JobFolder, Setup, setup_fields
 from jobs.logs import CHUNK_BYTES, log_name
 from jobs.plan._files.snapshots import file_digest, is_intact
@@ -131,6 +132,8 @@ class LocalBackend:
         checks.check_runnable(draft, fetchable, findings.warn if dry_run else findings.refuse)
         job, where = draft.job, draft.document.where
         checks.check_size(job, self._count_gpus(), where, findings)
+        if not dry_run:
+            check_shell_has_secrets(job, where, findings)
         if not findings.refused and isinstance(job, CommandJob):
             checks.check_environment(job, self._env, where, findings)
             checks.note_differences(job, where, findings, is_isolated=bool(self._isolate))
@@ -196,6 +199,7 @@ class LocalBackend:
         """Report code or data that is gone or changed, and return the plan with today's data."""
         job, before = plan.job, plan.versions.data
         checks.check_size(job, self._count_gpus(), lambda *_: name, findings)
+        check_shell_has_secrets(job, lambda *_: name, findings)
         if job.code and not is_intact(Path(job.code)):
             findings.refuse(name, f"Its snapshot {job.code} is gone or was edited. Submit it anew.")
         # An asset or a model keeps its name, though the record has the path of its copy.

@@ -20,6 +20,7 @@ AZURE_ONLY_SHAPE = "passed"  # the table's entry for the jobs that only Azure ru
 # a `typed` number or boolean, or `any`. A `read_only` key is one that only the service writes.
 # A step or a component is checked `later`, as a document of its own.
 Shape = dict[str, Any]
+_VERBATIM = (("inputs",), ("environment_variables",), ("trial", "environment_variables"))
 _FORMS = {"keys": "a mapping", "values": "a mapping", "items": "a list"}
 _FORMS |= {"text": "a single value", "typed": "a single value"}
 _COMPONENT_KEYS = ("optional", "default")
@@ -109,7 +110,7 @@ class _Conformer:
         document = self._document
         value = document.get(*path)
         # The job's own program gets these, so they stay as typed whatever they look like.
-        verbatim = len(path) == 2 and path[0] in ("inputs", "environment_variables")
+        verbatim = path[:-1] in _VERBATIM
         if value is None or (isinstance(value, Unquoted) and value in NULLS and not verbatim):
             return None
         if "later" in shape:

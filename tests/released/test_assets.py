@@ -1,5 +1,6 @@
 """Assets that the release staged: whole ones stay valid, and `data push` notices the others."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -35,9 +36,14 @@ backend.stage(backend.assets.named("things"))
 
 
 @pytest.fixture
-def push_as_released(azure, release):
+def push_as_released(azure, release, tmp_path):
+    cloud = json.loads(Path(os.environ["AMLSTACK_CLOUD"]).read_text())
+    del cloud["vault_endpoint"]  # which the release doesn't know
+    (tmp_path / "cloud.json").write_text(json.dumps(cloud))
+
     def push(meddling="", check=True):
         env = os.environ | {"PYTHONPATH": f"{release}{os.pathsep}{os.environ['PYTHONPATH']}"}
+        env["AMLSTACK_CLOUD"] = str(tmp_path / "cloud.json")
         return subprocess.run([sys.executable, "-c", PUSH, meddling], env=env, check=check)
 
     declare(azure, "data")

@@ -47,6 +47,12 @@ class Azure:
             self.service.subscription.scope = "workspace"
             self.service.subscription.permissions = [DATA_SCIENTIST]
 
+    def provision_described(self, **changes):
+        """Serve the stack's clusters as those of a team's own workspace, described in dev.json."""
+        clusters = {name: each | {"name": name} for name, each in self.outputs["clusters"].items()}
+        own = {"made_by_pulumi": False, "clusters": clusters, "registry_login_server": None}
+        self.provision(self.outputs | own | changes)
+
     def connect(self, name="team", *flags):
         """Save the existing workspace under a name, by which `cli` then goes."""
         outputs = self.outputs

@@ -1,7 +1,6 @@
 """Choose the cloud to talk to. AMLSTACK_CLOUD gives its name, or a JSON file of its endpoints."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -38,7 +37,7 @@ class Cloud(BaseModel):
     @property
     def vault_audience(self) -> str:
         """The resource for which a token opens key vaults, which is what their addresses share."""
-        return re.sub(r"\{vault\}\.|/?\{vault\}", "", self._vaults())
+        return self._vaults().replace("{vault}.", "").replace("/{vault}", "")
 
     def _vaults(self) -> str:
         if not self.vault_endpoint:

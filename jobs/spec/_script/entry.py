@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from jobs._project import is_personal
 from jobs.findings import refusal, suggest
 from jobs.spec._script.launch import BEFORE_PYTHON, BEFORE_SHELL_CODE
 from jobs.spec.load import Request
@@ -46,11 +47,11 @@ class Script(NamedTuple):
         if chosen is not None and not (inside and root.is_dir()):
             raise refusal("--set code", f"Give a folder that has {given.name} in or below it.")
         # A shell script's paths start from the folder in which its user runs it.
-        is_from_here = given.suffix.lower() in SHELL_SUFFIXES and not _is_personal(root)
+        is_from_here = given.suffix.lower() in SHELL_SUFFIXES and not is_personal(root)
         if inside and (chosen is not None or is_from_here or _is_project(root)):
             return cls(inside, root)
         file = given.resolve()
-        return cls(file, file if _is_personal(file.parent) else file.parent)
+        return cls(file, file if is_personal(file.parent) else file.parent)
 
     @property
     def folder(self) -> Path:
@@ -169,19 +170,9 @@ def _current_code(request: Request) -> tuple[Path, Path | None]:
     folder = Path(chosen or ".").resolve()
     if not folder.is_dir():
         raise refusal("--set code", "Give the folder in which the job starts.")
-    return folder, None if chosen is None and _is_personal(folder) else folder
+    return folder, None if chosen is None and is_personal(folder) else folder
 
 
 def _is_project(folder: Path) -> bool:
     """Return whether a folder is a project, which is sent whole to keep its relative paths."""
-    return not _is_personal(folder) and any((folder / n).exists() for n in _PROJECT_FILES)
-
-
-def _is_personal(folder: Path) -> bool:
-    """Return whether a folder must never be uploaded whole, even if it looks like a project."""
-    home = Path.home().resolve()
-    return folder in (
-        home,
-        *home.parents,
-        *(home / n for n in ("Desktop", "Documents", "Downloads")),
-    )
+    return not is_personal(folder) and any((folder / n).exists() for n in _PROJECT_FILES)

@@ -110,8 +110,6 @@ def declare_sweep(
 
 def move_into_trial(document: Document) -> None:
     """Move the keys that a sweep's file has under `trial` from the top of a document to there."""
-    for at, text in list(document.texts("environment_variables")):
-        document.put(at, str(text), document.place(*at))  # There, an unquoted 1 is a number.
     for key in TRIAL_KEYS:
         if key in document.data:
             document.graft(("trial", key), document, (key,))

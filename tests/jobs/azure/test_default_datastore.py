@@ -18,8 +18,7 @@ JOB = """
 
 
 def provision(azure, default, *, without=None):
-    own = {"made_by_pulumi": False, "default_datastore": default, "registry_login_server": ""}
-    azure.provision(azure.outputs | own)
+    azure.provision_described(default_datastore=default)
     azure.service.library.datastores.pop(without, None)
     azure.project.write("rows/a.csv", "1")
     azure.project.write("image/Dockerfile", "FROM python:3.11\n")

@@ -59,7 +59,7 @@ PIPELINE = """
 @pytest.fixture
 def create(azure, monkeypatch, tmp_path):
     """Return a function that submits a job file with the SDK, and returns the job's name."""
-    azure.provision(azure.outputs | {"made_by_pulumi": False})
+    azure.provision_described()
     azure.service.library.use_keys()
     azure.project.write("src/train.py", "weights")
     client = sdk_client(azure, monkeypatch)

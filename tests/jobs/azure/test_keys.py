@@ -31,7 +31,7 @@ JOB = """
 
 @pytest.fixture
 def keys(azure):
-    azure.provision(azure.outputs | {"made_by_pulumi": False})
+    azure.provision_described()
     azure.project.write("src/train.py", "weights")
     azure.project.write("rows/a.csv", "one row\n")
     azure.project.write("image/Dockerfile", "FROM python:3.11\n")
