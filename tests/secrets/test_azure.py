@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from amlstack_runtime import _secrets
-from tests.project import PYTORCH
+from tests.project import PYTORCH, REPOSITORY
 from tests.secrets.leaks import SCRIPT, files_below, leaks, new_secret
 from tests.stand_in.cluster import Cluster
 
@@ -26,8 +28,8 @@ def vault(azure, monkeypatch):
 
 
 @pytest.fixture
-def cluster(azure, vault, tmp_path):
-    cluster = Cluster(azure.service, tmp_path / "nodes")
+def cluster(azure, vault, python_310, tmp_path):
+    cluster = Cluster(azure.service, tmp_path / "nodes", python_310.parent)
     yield cluster
     cluster.stop()
 
@@ -64,6 +66,23 @@ def test_nodes_read_a_secret_that_is_found_nowhere_afterwards(
     }
     kept |= {str(number): each.stdout + each.stderr for number, each in enumerate(printed)}
     assert leaks(value, kept) == []
+
+
+@pytest.mark.slow
+def test_the_manual_s_recipe(azure, local, cluster, monkeypatch):
+    value, digest = new_secret()
+    monkeypatch.setenv("HF_TOKEN", value)
+    local.write("train.py", SCRIPT)
+    recipe = re.search(r"(?ms)^```bash\n(.*?)^```", (REPOSITORY / "docs/secrets.md").read_text())[1]
+
+    lines = recipe.replace("--stack dev", "--stack-outputs dev.json").splitlines()
+    here, _, there = (local.cli(*shlex.split(line, comments=True)[1:]).stderr for line in lines)
+
+    for log in (here, there):
+        assert digest in log
+        assert "'HF_TOKEN': '***'" in log
+        assert "'LOG_LEVEL': 'debug'" in log
+    assert leaks(value, files_below(local.folder) | {"here": here, "there": there}) == []
 
 
 KINDS = {

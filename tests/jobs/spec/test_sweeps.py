@@ -20,6 +20,13 @@ SWEEP = """
     """
 
 
+def test_a_trial_s_variables_stay_as_they_are_typed(project):
+    variables = "      environment_variables: {A: 1, B: True}\n    inputs:"
+    project.write("job.yml", SWEEP.replace("    inputs:", variables))
+
+    assert project.plan().job.environment_variables.items() >= {("A", "1"), ("B", "True")}
+
+
 def test_the_printed_plan_is_a_sweep_for_the_sdk_and_for_us(project):
     project.write("job.yml", SWEEP)
     plan = project.plan(nodes=2)
