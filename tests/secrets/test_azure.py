@@ -178,7 +178,7 @@ def test_what_can_never_work_is_refused_in_a_dry_run(azure, vault, monkeypatch, 
 
     azure.outputs["clusters"]["cpu"]["has_identity"] = False
     azure.provision(azure.outputs)
-    assert "cpu has no managed identity" in refusal()
+    assert "compute has no managed identity" in refusal()
 
     cloud = json.loads(Path(os.environ["AMLSTACK_CLOUD"]).read_text())
     del cloud["vault_endpoint"]

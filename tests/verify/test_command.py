@@ -52,7 +52,7 @@ def test_it_states_the_cost_and_starts_nothing_without_a_yes(azure, answer, line
 
     said = azure.cli("verify", "--gpu", status=2).stderr
 
-    assert "11 small job(s) on cpu (up to 2 x Standard_D4s_v3) and 2 small job(s) on t4" in said
+    assert "12 small job(s) on cpu (up to 2 x Standard_D4s_v3) and 2 small job(s) on t4" in said
     # That is (11 x 2 x $0.192 + 2 x 2 x $0.526) x 5 minutes, and 2 x $0.526 x 2 hours.
     assert "about $0.53, and at most $2.10" in said
     assert azure.requests("^(PUT|POST)") == []
@@ -65,7 +65,7 @@ def test_a_yes_starts_it_and_each_verdict_is_a_line(azure, answer):
     lines = azure.cli("verify", "--only", "nodes").stdout.splitlines()
 
     assert "held       nodes           The cluster gives a job its nodes." in lines
-    assert lines[-2] == "3 held, 0 broken, 22 not tried."
+    assert lines[-2] == "3 held, 0 broken, 23 not tried."
     assert Path(lines[-1].partition(": ")[2]).is_file()
 
 

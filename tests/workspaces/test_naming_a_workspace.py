@@ -119,7 +119,8 @@ def test_doctor_asks_nothing_of_a_deployer(team, permissions):
         team.service.subscription.permissions = None
     found = team.json("doctor")
     assert [each["level"] for each in found["findings"]] == ([] if permissions else ["note"])
-    assert found["passed"][-1].endswith("and reach storage")
+    assert found["passed"][-2].endswith("and reach storage")
+    assert found["passed"][-1] == "you may read the jobs' logs"
     assert not OF_PULUMI.search(str(found))
     assert team.requests("/usages$|/providers$") == []
 

@@ -52,7 +52,7 @@ class JobSecrets:
         if compute and not compute.has_identity:
             findings.refuse_unless_forced(
                 where,
-                f"{name} has no managed identity, with which its nodes could read a "
+                "The job's compute has no managed identity, with which its nodes could read a "
                 "secret. Ask its owner for one with the role Key Vault Secrets User on the vault.",
             )
         elif name is None:

@@ -14,7 +14,7 @@ COMMAND = """
     code: src
     outputs: {model: {type: uri_folder}}
     environment: {image: python}
-    compute: azureml:t4-nc81e7a
+    compute: azureml:t4
     """
 SWEEP = """
     type: sweep
@@ -27,11 +27,11 @@ SWEEP = """
     search_space: {x: {type: choice, values: [1, 2]}}
     objective: {goal: minimize, primary_metric: loss}
     limits: {max_total_trials: 2}
-    compute: azureml:t4-nc81e7a
+    compute: azureml:t4
     """
 PIPELINE = """
     type: pipeline
-    settings: {default_compute: azureml:t4-nc81e7a}
+    settings: {default_compute: azureml:t4}
     outputs: {result: {type: uri_folder}}
     jobs:
       train:
@@ -129,7 +129,7 @@ def test_steps_that_share_a_display_name_are_each_listed(azure, create):
     step = (
         "{display_name: Same, command: ls, environment: {image: a}, resources: {instance_count: 1}}"
     )
-    name = create(f"type: pipeline\ncompute: azureml:t4-nc81e7a\njobs: {{a: {step}, b: {step}}}")
+    name = create(f"type: pipeline\ncompute: azureml:t4\njobs: {{a: {step}, b: {step}}}")
     assert [key[:5] for key in azure.json("show", name)["children"]] == ["Same_", "Same_"]
 
 

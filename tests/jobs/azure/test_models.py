@@ -275,6 +275,6 @@ def test_a_model_may_have_the_name_of_a_declared_data_asset(azure):
 
 
 def test_a_teams_own_workspace_hears_nothing_of_pulumi(azure):
-    azure.provision(azure.outputs | {"made_by_pulumi": False})
+    azure.provision_described()
     azure.project.write("job.yml", f"{USE}\n{ENVIRONMENT}")
     assert "Register it, or fix the name" in azure.cli("submit", "job.yml", status=2).stderr
