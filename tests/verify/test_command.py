@@ -53,7 +53,7 @@ def test_it_states_the_cost_and_starts_nothing_without_a_yes(azure, answer, line
     said = azure.cli("verify", "--gpu", status=2).stderr
 
     assert "12 small job(s) on cpu (up to 2 x Standard_D4s_v3) and 2 small job(s) on t4" in said
-    # That is (11 x 2 x $0.192 + 2 x 2 x $0.526) x 5 minutes, and 2 x $0.526 x 2 hours.
+    # That is (12 x 2 x $0.192 + 2 x 2 x $0.526) x 5 minutes, and 2 x $0.526 x 2 hours.
     assert "about $0.56, and at most $2.10" in said
     assert azure.requests("^(PUT|POST)") == []
 
