@@ -11,8 +11,9 @@ from jobs.plan._files.tree import name_some
 from jobs.plan.plan import AnyPlan, PipelinePlan
 
 _WEIGHTS = re.compile(
-    r"(^|/)MLmodel$|\.(safetensors|pt|pth|ckpt|bin|distcp|onnx|gguf|pkl|pickle|joblib|skops"
+    r"(^|/)MLmodel$|\.(safetensors|pt|pth|ckpt|bin|distcp|onnx|gguf|joblib|skops"
     r"|h5|keras|pb|tflite|msgpack|ubj|cbm)$"
+    r"|(?i:model|weights)[^/]*\.(pkl|pickle)$"  # Any other may be a history or a scaler.
 )
 _CHECKPOINTS = re.compile(r"checkpoint|ckpt", re.IGNORECASE)
 _MOST_NAMED = 12

@@ -38,6 +38,8 @@ class ChosenStack:
     vault: str | None = None  # for the workspace at `address`
 
     def __post_init__(self) -> None:
+        if self.name == "" and not self.saved_outputs:
+            raise refusal("--stack", "It is empty. Give a name, or leave it out for this machine.")
         if self.address and (self.name is not None or self.saved_outputs):
             other = "--stack-outputs" if self.saved_outputs else "--stack"
             raise refusal(other, "It doesn't go with -g and -w. Keep one or the other.")

@@ -1,6 +1,6 @@
 """Run a job's command with its secrets in the environment, and mask them in what it prints.
 
-    python _secrets.py [--vault URL --audience URL] VARIABLE=SECRET ... < COMMAND
+    python _secrets.py [--vault URL --audience URL] [--no-forwarding] VARIABLE=SECRET ... < COMMAND
 
 With a vault, each secret is fetched with the node's identity. Without one, as in a rehearsal, the
 variables are already set. This runs as a script in whatever Python the image has, from 3.7 on, so
@@ -26,7 +26,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 MASK = b"***"
@@ -76,13 +76,26 @@ class Masker:
 def _forms_of(value: str) -> set[bytes]:
     """Return a secret as programs commonly print it: whole, by lines, escaped and in Base64."""
     raw = os.fsencode(value)
-    escaped = (json.dumps(value)[1:-1], repr(value)[1:-1], repr(raw)[2:-1])
-    quoted = (urllib.parse.quote(raw), urllib.parse.quote_plus(raw))
-    pieces = [line.strip() for line in raw.splitlines()]
-    # Within a longer text, as in a Basic login, its Base64 depends on the offset modulo three.
-    pieces += [base64.b64encode(raw[skip:][: (len(raw) - skip) // 3 * 3]) for skip in range(3)]
+    escaped = [
+        *(json.dumps(value, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)),
+        *(text[1:-1] for text in (repr(value), ascii(value), repr(raw)[1:])),
+        *(value.replace("'", quote) for quote in ("'\\''", "'\"'\"'")),  # as shells quote it
+        urllib.parse.quote(raw),
+        urllib.parse.quote_plus(raw),
+    ]
+    pieces = [*(line.strip() for line in raw.splitlines()), *_in_base64(raw)]
     long_pieces = (piece for piece in pieces if len(piece) >= _SHORTEST_PIECE)
-    return {raw, *map(os.fsencode, (*escaped, *quoted)), *long_pieces}
+    return {raw, *map(os.fsencode, escaped), *long_pieces}
+
+
+def _in_base64(raw: bytes) -> Iterator[bytes]:
+    """Yield the Base64 of a value by itself, its lines if that is wrapped, and its core."""
+    for whole in map(base64.b64encode, (raw, raw + b"\n")):
+        for width in (64, 76, len(whole) or 1):
+            yield from (whole[start : start + width] for start in range(0, len(whole), width))
+    # Within a longer text, as in a Basic login, it depends on the offset modulo three.
+    for skip in range(3):
+        yield base64.b64encode(raw[skip:][: (len(raw) - skip) // 3 * 3])
 
 
 def _start_of_partial(data: bytes, form: bytes) -> int:
@@ -172,8 +185,13 @@ def _get_once(
         raise _RequestError("its reply can't be read") from None
 
 
-def run_masked(command: bytes, secrets: dict[str, str]) -> int:
-    """Run a shell command with these variables added, and return its `returncode`."""
+def run_masked(command: bytes, secrets: dict[str, str], *, forwards_signals: bool) -> int:
+    """Run a shell command with these variables added, and return its `returncode`.
+
+    A second TERM could cut short a job that saves a checkpoint on the first. So the command has a
+    process group of its own, and a signal to ours or to us reaches it once, through us. Whoever
+    signals every process itself turns that off.
+    """
     process = subprocess.Popen(
         [shutil.which("bash") or "/bin/sh", "-c", command],
         env={**os.environ, **secrets},
@@ -181,9 +199,16 @@ def run_masked(command: bytes, secrets: dict[str, str]) -> int:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,  # Azure keeps one log for both.
         close_fds=False,  # MPICH hands each rank an open socket.
+        start_new_session=True,
     )
+
+    def forward(number: int, _frame: object) -> None:
+        if forwards_signals:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, number)
+
     for name in _FORWARDED_SIGNALS:
-        signal.signal(getattr(signal, name), lambda number, _: process.send_signal(number))
+        signal.signal(getattr(signal, name), forward)
     assert process.stdout
     arguments = (process.stdout.fileno(), Masker(secrets.values()))
     copying = threading.Thread(target=_copy_masked, args=arguments, daemon=True)
@@ -221,6 +246,7 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--vault")
     parser.add_argument("--audience")
+    parser.add_argument("--no-forwarding", action="store_true")
     parser.add_argument("pairs", nargs="+")
     args = parser.parse_args()
     names = dict(pair.split("=") for pair in args.pairs)
@@ -229,7 +255,7 @@ def main() -> int:
         secrets = {variable: values[name] for variable, name in names.items()}
     else:
         secrets = {variable: os.environ[variable] for variable in names}
-    return run_masked(sys.stdin.buffer.read(), secrets)
+    return run_masked(sys.stdin.buffer.read(), secrets, forwards_signals=not args.no_forwarding)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`amlstack VERB`, which is also `python -m jobs VERB`."""
 
+import functools
 import importlib
 import io
 import os
@@ -12,14 +13,17 @@ from typing import NoReturn
 from amlstack._reporting import as_refusal
 from jobs._garbage import collect_garbage_less_often
 from jobs.cli import terminal
+from jobs.cli._secret_arguments import rewriting_errors, without_values
 from jobs.cli.arguments import parse_arguments
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import RefusedError
+from jobs.findings import Finding, RefusedError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command in this process, and return its exit status."""
-    args = parse_arguments(argv)
+    hide = functools.partial(without_values, words=sys.argv[1:] if argv is None else argv)
+    with rewriting_errors(hide):
+        args = parse_arguments(argv)
     try:
         # Only the verb that runs is imported, so that --help answers at once.
         verb = importlib.import_module(f"jobs.cli.verbs.{args.verb}")
@@ -36,9 +40,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return ExitStatus.OUTPUT_CLOSED
     except OSError as error:
         refused = as_refusal(error)
-    terminal.report(refused.findings)
+    findings = [Finding(f.level, hide(f.where), hide(f.message)) for f in refused.findings]
+    terminal.report(findings)
     if getattr(args, "json", False):
-        terminal.print_json({"findings": terminal.findings_as_data(refused.findings)})
+        terminal.print_json({"findings": terminal.findings_as_data(findings)})
     return ExitStatus.REFUSED
 
 

@@ -32,6 +32,7 @@ from jobs.local._ranks.processes import (
     start_module,
     supervisors_of,
 )
+from jobs.local._secrets import naming_secrets
 from jobs.local._tracking.connection import serving
 from jobs.local._tracking.loading import speed_up_mlflow_import
 from jobs.local._tracking.runs import EndingRun
@@ -116,6 +117,7 @@ def _record_and_start(
             stdout=log,
             stderr=log,
             pass_fds=[lock.fileno()],
+            env=naming_secrets(plan),
         )
 
 

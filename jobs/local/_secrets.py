@@ -4,11 +4,14 @@ The values reach the supervisor in the environment that it inherits, and the ran
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from jobs.findings import Findings
+from jobs.plan.plan import AnyPlan
 from jobs.spec._secrets import secrets_of, values_in_shell
 from jobs.spec.job import BaseJob
+
+_NAMES_VARIABLE = "AMLSTACK_SECRET_NAMES"
 
 
 def check_shell_has_secrets(job: BaseJob, where: Callable[..., str], findings: Findings) -> None:
@@ -19,6 +22,24 @@ def check_shell_has_secrets(job: BaseJob, where: Callable[..., str], findings: F
             f"A local job takes the secret {variable} from the shell, which has no value for it. "
             f"Set it without showing it: read -rs {variable} && export {variable}",
         )
+
+
+def naming_secrets(plan: AnyPlan) -> dict[str, str]:
+    """Return the environment for a job's supervisor or scheduler, which says what is secret in it.
+
+    A pipeline's steps inherit that, so one that doesn't name a secret isn't given it unmasked.
+    """
+    names = set(os.environ.get(_NAMES_VARIABLE, "").split())
+    for each in plan.all_jobs.values():
+        for variable, name in secrets_of(each.job).items():
+            names |= {variable, name.replace("-", "_")}
+    return {**os.environ, _NAMES_VARIABLE: " ".join(sorted(names))}
+
+
+def without_secrets(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables less those that `naming_secrets` has named."""
+    names = {_NAMES_VARIABLE, *inherited.get(_NAMES_VARIABLE, "").split()}
+    return {name: value for name, value in inherited.items() if name not in names}
 
 
 def masked(text: str, job: BaseJob) -> str:

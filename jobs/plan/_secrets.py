@@ -31,22 +31,21 @@ def check_secrets(loaded: LoadedJob, sources: Sources, findings: Findings) -> So
             "snapshot. Check the code out, and name that folder.",
         )
         return sources
-    for where, message in values_in_files(job, sources):
+    for where, message in values_in_files(job, document, sources):
         findings.warn(where, message)
     script = {_secrets.NODE_SCRIPT: PACKAGES_FOLDER / _secrets.NODE_SCRIPT}
     return dataclasses.replace(sources, code=(sources.code or {}) | script)
 
 
-def values_in_files(job: BaseJob, sources: Sources) -> Iterator[tuple[str, str]]:
-    """Yield the place and a message for each file to be uploaded that has a secret's value.
-
-    Only the values that the shell has are known here.
-    """
-    values = {variable: os.fsencode(value) for variable, value in _telling_values(job).items()}
+def values_in_files(
+    job: BaseJob, document: Document, sources: Sources
+) -> Iterator[tuple[str, str]]:
+    """Yield the place and a message for each file to be uploaded that has a secret's value."""
+    values = {os.fsencode(value): name for value, name in _known_values(job, document).items()}
     files = [*(sources.code or {}).items(), *(sources.environment or {}).items()] if values else []
     for name, file in files:
         content = file.read_bytes()
-        for variable in (variable for variable, value in values.items() if value in content):
+        for variable in (variable for value, variable in values.items() if value in content):
             yield (
                 name,
                 f"This file has the value of the secret {variable}, and is copied with the job. "
@@ -54,22 +53,28 @@ def values_in_files(job: BaseJob, sources: Sources) -> Iterator[tuple[str, str]]
             )
 
 
-def _telling_values(job: BaseJob) -> dict[str, str]:
-    values = {variable: value.strip() for variable, value in _secrets.values_in_shell(job).items()}
-    return {key: value for key, value in values.items() if len(value) >= _SHORTEST_TO_LOOK_FOR}
+def _known_values(job: BaseJob, document: Document) -> dict[str, str]:
+    """Return the values that the shell or a `--var-file` has for secrets, with their variables."""
+    pairs = list(_secrets.values_in_shell(job).items())
+    for variable in _secrets.secrets_of(job):
+        place = document.place("environment_variables", variable)
+        if place.label.startswith("--secret") and place.replaced:
+            pairs.append((variable, place.replaced))
+    values = {value.strip(): variable for variable, value in pairs}
+    return {value: name for value, name in values.items() if len(value) >= _SHORTEST_TO_LOOK_FOR}
 
 
 def _check_texts(job: BaseJob, document: Document, findings: Findings) -> None:
     """Look through all that is stored with a job. No finding repeats the text that it is about."""
-    secrets, values = _secrets.secrets_of(job), _telling_values(job)
+    secrets, values = _secrets.secrets_of(job), _known_values(job, document)
     for path, text in document.texts():
         if path[:-1] == ("environment_variables",) and path[-1] in secrets:
             continue
         where, what = document.where(*path), _described(path)
-        variable = next((variable for variable, value in values.items() if value in text), None)
+        variable = next((variable for value, variable in values.items() if value in text), None)
         kind = kind_of_token_in(text)
         if variable:
-            findings.refuse_unless_forced(
+            findings.refuse(
                 where,
                 f"{what} has the value of the secret {variable}, which would be stored with the "
                 "job. Remove it, and have the program read the variable.",

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from jobs.spec._secrets import (
     reference_to,
     vault_name,
 )
-from jobs.spec.document import Document
+from jobs.spec.document import Document, Place
 from jobs.spec.text import decode
 
 _MAX_FILE_BYTES = 2**20
@@ -30,6 +30,7 @@ class Variable(NamedTuple):
 
     value: str
     where: str
+    withheld: str | None = None  # a secret's value in a file, which must get no further
 
 
 def read_variables(
@@ -43,12 +44,15 @@ def read_variables(
     given: dict[str, Variable] = {}
     typed: dict[str, Variable] = {}
     for file in files:
-        given |= dict(_read_file(file, findings, without=hidden))
+        given |= dict(_read_file(file, findings, secrets=hidden))
     for pair in pairs:
         name, equals, value = pair.partition("=")
         typed |= dict(_checked(name, value if equals else None, "--var", findings))
     for name in sorted(typed.keys() & hidden):
         findings.refuse(f"--var {name}", "It is also given by --secret. Keep one.")
+    for name in sorted(given.keys() & hidden):
+        findings.note(given[name].where, f"This value isn't used, since {name} is a secret.")
+        hidden[name] = hidden[name]._replace(withheld=given[name].value)
     return given | typed | hidden
 
 
@@ -56,7 +60,7 @@ def set_variables(
     documents: Sequence[Document], given: dict[str, Variable], findings: Findings
 ) -> None:
     """Give the variables to a job, or to each of a pipeline's steps that can take them."""
-    for name, (value, where) in given.items():
+    for name, (value, where, withheld) in given.items():
         if name_in(value):
             takers = [each for each in documents if each.get("command")]
             need = "a command, before which a secret is fetched"
@@ -68,7 +72,8 @@ def set_variables(
         elif len(takers) < len(documents):
             findings.note_once(where, f"It goes only to the steps that have {need}.")
         for document in takers:
-            document.override(("environment_variables", name), value, where)
+            place = Place(where, Path.cwd(), overridden=True, replaced=withheld)
+            document.put(("environment_variables", name), value, place)
 
 
 def _read_secrets(names: Iterable[str], findings: Findings) -> dict[str, Variable]:
@@ -91,7 +96,7 @@ def _read_secrets(names: Iterable[str], findings: Findings) -> dict[str, Variabl
 
 
 def _read_file(
-    file: Path, findings: Findings, without: dict[str, Variable]
+    file: Path, findings: Findings, secrets: Collection[str]
 ) -> Iterator[tuple[str, Variable]]:
     """Yield the variables of an `.env` file. No finding quotes a line, which may hold a token."""
     from dotenv.parser import parse_stream
@@ -102,7 +107,10 @@ def _read_file(
         where = f"{file}:{entry.original.line + blank_lines}"
         if entry.error:  # What follows may be the rest of this value, and would only mislead.
             raise refusal(where, "This isn't NAME=VALUE. Write it so, and close any quotes.")
-        if entry.key is None or entry.key in without:
+        if entry.key is None:
+            continue
+        if entry.key in secrets:  # It is never the job's, so nothing about it is a mistake.
+            yield entry.key, Variable(entry.value or "", where)
             continue
         if _EXPANSION.search(entry.value or "") and not re.match(r"[^=]*=\s*'", text):
             findings.warn(

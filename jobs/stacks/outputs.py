@@ -13,11 +13,10 @@ from infra.outputs import OutputsError, StackOutputs
 from jobs.findings import refusal
 from jobs.spec.text import decode
 from jobs.stacks._saved import find_saved, read_description
-from jobs.stacks.project import project_folder
+from jobs.stacks.project import CONNECT_INSTEAD, project_folder
 
 _MAX_BYTES = 4 * 2**20
 _SAVED_OUTPUTS = "pass saved outputs with --stack-outputs FILE"
-_CONNECT = "For a workspace that you have already, run `amlstack connect`."
 # Each pattern matches one of Pulumi's errors, and the value is our message for it.
 _FAILURES = {
     r"no stack named|stack .* not found": (
@@ -28,7 +27,6 @@ _FAILURES = {
     r"PULUMI_ACCESS_TOKEN|pulumi login": "Pulumi isn't logged in. Run `pulumi login`.",
     r"Pulumi\.yaml|fully qualified": (
         "There is no Pulumi.yaml here. Run this in the project, or give --stack ORG/PROJECT/STACK."
-        f" {_CONNECT}"
     ),
 }
 
@@ -59,6 +57,8 @@ def read_stack(name: str | None, saved: Path | None) -> Stack:
         outputs = _parse(_read_saved(saved), str(saved), None)
         return Stack(name or saved.stem, outputs, folder, saved)
     assert name
+    if name.endswith(".json") and Path(name).is_file():
+        raise refusal(f"--stack {name}", "It takes a name. Give a file with --stack-outputs.")
     connected = find_saved(name)
     if connected:
         return Stack(name, read_description(connected), connected.parents[1], connected)
@@ -83,7 +83,7 @@ def _ask_pulumi(name: str, folder: Path) -> bytes:
         raise refusal(
             where,
             "The Pulumi CLI isn't on the PATH. Install it (https://www.pulumi.com/docs/install/), "
-            f"or {_SAVED_OUTPUTS}. {_CONNECT}",
+            f"or {_SAVED_OUTPUTS}. {CONNECT_INSTEAD}",
         )
     try:
         done = subprocess.run(
@@ -101,9 +101,10 @@ def _ask_pulumi(name: str, folder: Path) -> bytes:
     if done.returncode == 0:
         return done.stdout
     stderr = done.stderr.decode(errors="replace").strip()
+    other_way = "" if project_folder() else CONNECT_INSTEAD
     for pattern, message in _FAILURES.items():
         if re.search(pattern, stderr):
-            raise refusal(where, message.format(stack=shlex.quote(name)))
+            raise refusal(where, f"{message.format(stack=shlex.quote(name))} {other_way}".strip())
     raise refusal(where, f"Pulumi can't read the stack: {stderr[-300:]}")
 
 
@@ -117,6 +118,10 @@ def _parse(data: bytes, where: str, name: str | None) -> StackOutputs:
     if name and not parsed:
         raise refusal(
             where, f"The stack isn't up yet. Run `pulumi up --stack {shlex.quote(name)}`."
+        )
+    if isinstance(parsed, dict) and "workspace_name" in parsed:
+        raise refusal(
+            where, "This is the studio's file. Give it to `amlstack connect NAME --config`."
         )
     try:
         return StackOutputs.read(parsed)

@@ -9,6 +9,8 @@ from jobs.findings import Findings, refusal
 from jobs.spec.document import NULLS, Unquoted
 from jobs.spec.yaml_reader import read_document
 
+CONNECT_INSTEAD = "For a workspace that you have already, run `amlstack connect`."
+
 
 @dataclass(frozen=True)
 class StackFile:
@@ -36,7 +38,8 @@ def read_stack_file(
     folder = folder or project_folder() or Path.cwd()
     file = folder / f"Pulumi.{name}.yaml"
     if not file.is_file():
-        raise refusal(str(file), "There is no such stack file. Copy Pulumi.dev.yaml to start one.")
+        remedy = f"Copy Pulumi.dev.yaml to start one. {CONNECT_INSTEAD}"
+        raise refusal(str(file), f"There is no such stack file. {remedy}")
     findings = Findings()
     document = read_document(file, findings)
     given = _plain(document.get("config"))

@@ -1,8 +1,11 @@
 """A local job takes its secrets from the shell, and nothing that is kept or printed has them."""
 
 import json
+from pathlib import Path
 
-from tests.project import PYTORCH, read
+import pytest
+
+from tests.project import PYTORCH, eventually, read
 from tests.secrets.leaks import SCRIPT, files_below, leaks, new_secret
 
 
@@ -52,4 +55,46 @@ def test_the_rehearsal_still_watches_and_its_warnings_are_masked(local, monkeypa
     warnings = "\n".join(run["warnings"])
     assert f"{tmp_path}/***" in warnings
     assert "with --var ONLY_MINE, or if it must not be stored with --secret ONLY_MINE" in warnings
+    assert leaks(value, files_below(local.folder)) == []
+
+
+def test_a_canceled_job_is_signalled_once_and_has_time_to_save(local):
+    script = """
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        print("ready", flush=True)
+        first = signal.sigwaitinfo([signal.SIGTERM])
+        sender = open(f"/proc/{first.si_pid}/cmdline").read()
+        print("by the wrapper:", "_secrets.py" in sender)
+        print("again:", bool(signal.sigtimedwait([signal.SIGTERM], 0.5)))
+        """
+    local.write("src/train.py", script)
+    local.job("command: python train.py; true\ncode: src")
+    run = local.submit("--secret", "KEY", "--detach", env={"KEY": "hunter2"})
+    log = Path(run["dir"], "user_logs/std_log.txt")
+    eventually(lambda: log.exists() and "ready" in log.read_text())
+
+    local.cli("cancel", run["name"])
+
+    assert log.read_text() == "ready\nby the wrapper: False\nagain: False\n"
+
+
+@pytest.mark.slow
+def test_a_step_that_names_no_secret_is_not_given_another_s(local):
+    local.write(
+        "job.yml",
+        """
+        jobs:
+          with_it:
+            command: echo $MINE ${KEY-unset}
+            environment: {image: python}
+            environment_variables: {MINE: "@Microsoft.KeyVault(SecretName=KEY)"}
+          without: {command: env, environment: {image: python}}
+        """,
+    )
+    value, _ = new_secret()
+
+    run = local.submit(env={"KEY": value})
+
+    assert read(run["children"]["with_it"], "user_logs/std_log.txt") == "*** unset\n"
     assert leaks(value, files_below(local.folder)) == []

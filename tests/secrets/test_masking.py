@@ -2,9 +2,12 @@
 
 import ast
 import base64
+import functools
 import json
 import os
+import shlex
 import signal
+import string
 import subprocess
 import urllib.parse
 
@@ -16,7 +19,7 @@ from amlstack_runtime._secrets import Masker
 from jobs.spec._secrets import NODE_SCRIPT, unwrap_command, wrap_command
 from tests.project import REPOSITORY
 
-VALUE = 'pa"ss wörd/+\\0123456789'
+VALUE = "pa\"ss' wörd/+\\0123456789"
 
 
 def through(masker, chunks):
@@ -41,7 +44,13 @@ def test_only_what_may_begin_a_secret_is_held_back():
     assert (masker.feed(b"a hunt"), masker.feed(b"ress")) == (b"a ", b"huntress")
 
 
-@pytest.mark.parametrize("printed", [str, repr, json.dumps, urllib.parse.quote_plus])
+@pytest.mark.parametrize(
+    "printed",
+    [
+        *(str, repr, ascii, json.dumps, shlex.quote, urllib.parse.quote_plus),
+        functools.partial(json.dumps, ensure_ascii=False),
+    ],
+)
 def test_an_escaped_secret_is_masked(printed):
     assert Masker([VALUE]).mask(printed(VALUE).encode()).strip(b"'\"") == b"***"
 
@@ -52,6 +61,12 @@ def test_a_secret_in_a_basic_login_is_masked(user):
 
     assert b"***" in left
     assert len(left) <= len(b"***") + 12
+
+
+def test_wrapped_base64_is_masked_to_its_end():
+    key = string.ascii_letters * 2
+
+    assert Masker([key]).mask(base64.encodebytes(f"{key}\n".encode())) == b"***\n***\n"
 
 
 def test_each_long_line_of_a_key_is_masked():
@@ -88,15 +103,15 @@ def test_a_signal_reaches_the_command_and_a_crash_is_reported_as_one():
 
     process.terminate()
 
-    assert (process.communicate()[0], process.returncode) == ("saved\n", -signal.SIGABRT)
+    printed = process.communicate()[0]
+    assert (printed.splitlines()[-1], process.returncode) == ("saved", -signal.SIGABRT)
 
 
 def test_a_daemon_that_keeps_the_output_open_does_not_keep_the_job():
-    process = start("sleep 900 & seq 100000", start_new_session=True)
-    try:
-        assert process.communicate()[0].endswith("\n100000\n")
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
+    lines = start("sleep 900 & echo $!; seq 100000").communicate()[0].splitlines()
+
+    os.kill(int(lines[0]), signal.SIGKILL)
+    assert lines[-1] == "100000"
 
 
 def test_the_script_is_for_any_python(python_310):

@@ -1,5 +1,6 @@
 """What `--var`, `--var-file` and `--secret` put in a job, and what is said of tokens."""
 
+import contextlib
 import hashlib
 
 import pytest
@@ -43,7 +44,39 @@ def test_flags_win_over_files_and_files_over_the_job(job, monkeypatch):
         "FROM_SHELL": "shell",
         "HF_TOKEN": REFERENCE,
     }
-    assert job.findings(**options) == []
+    assert job.findings(**options) == [
+        "a.env:4: note: This value isn't used, since HF_TOKEN is a secret."
+    ]
+
+
+def test_a_secret_s_value_in_a_file_of_variables_gets_no_further(job):
+    job.write("src/vars.txt", f"KEY={HEX_KEY}")
+    job.write(".env", f"KEY={HEX_KEY}\nSAME={HEX_KEY}")
+
+    def found(file):
+        return job.findings("code=src", variable_files=[file], secrets=["KEY"])[1]
+
+    assert found("src/vars.txt").startswith("vars.txt: warning: This file has the value of")
+    assert found(".env").startswith(".env:2: error: The variable SAME has the value of")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--secret", "KEY", HEX_KEY],
+        ["--env", f"HF_TOKEN={TOKEN}"],
+        ["--secret=KEY", "--set", "tags.a=b", HEX_KEY],
+        ["--secret", "KEY", "--force", "--var", f"OTHER={HEX_KEY}"],
+    ],
+)
+def test_no_slip_on_the_command_line_shows_a_value(job, monkeypatch, capsys, flags):
+    monkeypatch.setenv("KEY", HEX_KEY)
+
+    with contextlib.suppress(SystemExit):
+        main(["submit", "job.yml", "--dry-run", *flags])
+
+    printed = "".join(capsys.readouterr())
+    assert ("error" in printed, HEX_KEY in printed, TOKEN in printed) == (True, False, False)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -130,6 +163,7 @@ def test_a_token_as_a_variable_or_an_argument_gets_a_warning(job):
         f"task-{HEX_KEY}",
         f"runs/hf_{HEX_KEY}",
         f"sk-{HEX_KEY}",
+        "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",
         "hf_transformers_tokenizer_with_a_long_name",
         "123e4567-e89b-12d3-a456-426614174000",
     ],

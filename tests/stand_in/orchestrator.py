@@ -1,7 +1,8 @@
-"""Run pipelines and grid sweeps from the requests alone, with Azure's rules of reuse."""
+"""Run pipelines and sweeps from the requests alone, with Azure's rules of reuse."""
 
 import itertools
 import json
+import math
 import re
 import uuid
 
@@ -91,7 +92,7 @@ class Orchestrator:
         return pipeline["inputs"][match[1]] if match else given
 
     def _run_sweep(self, name, sweep):
-        space = {key: values for key, (_, (values,)) in sweep["searchSpace"].items()}
+        space = {key: _values_of(*each) for key, each in sweep["searchSpace"].items()}
         outputs = {key: given for key, given in sweep["outputs"].items() if key != "default"}
         command = sweep["trial"] | {"inputs": sweep["inputs"], "outputs": outputs}
         objective = sweep["objective"]
@@ -176,3 +177,11 @@ class Orchestrator:
 def _output(given, pipeline):
     match = _PARENT_OUTPUT.fullmatch(given.get("value", ""))
     return pipeline["outputs"][match[1]] if match else given
+
+
+def _values_of(kind, arguments):
+    """Return a choice's values, or in place of a random draw the middle of a range."""
+    if kind == "choice":
+        return arguments[0]
+    middle = (arguments[0] + arguments[1]) / 2
+    return [{"uniform": float, "loguniform": math.exp}[kind](middle)]

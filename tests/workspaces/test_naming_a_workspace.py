@@ -156,3 +156,19 @@ def test_verify_chooses_among_today_s_clusters(team):
     said = team.cli("verify", status=2).stderr
     assert "needs a cluster whose hardware is known" in said
     assert not OF_PULUMI.search(said)
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        (["list", "--stack", ""], "It is empty."),
+        (["list", "--stack", "config.json"], "with --stack-outputs"),
+        (["list", "--stack-outputs", "config.json"], "amlstack connect NAME --config"),
+        (["doctor", "--stack", "team"], "run `amlstack connect`"),
+        (["secret", "list", "-g", "ml-group", "-w", "ml-workspace"], "with --vault VAULT."),
+    ],
+)
+def test_a_newcomer_s_slip_is_told_the_way(team, words, remedy):
+    team.project.write("config.json", '{"workspace_name": "ml-workspace"}')
+
+    assert remedy in team.cli(*words, stack=(), status=2).stderr

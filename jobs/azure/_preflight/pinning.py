@@ -103,7 +103,7 @@ def _how_to_make(kind: str, reference: Reference, workspace: "Workspace") -> str
     if kind == "models" and not reference.registry:
         return f"Make it with `amlstack register JOB --as {reference.name}`"
     if kind == "data" and not reference.registry and workspace.outputs.made_by_pulumi:
-        return "Declare it under data_assets and run `pulumi up`"
+        return "Declare it under data_assets and run `pulumi up`, make a model with `register`"
     return "Register it"
 
 

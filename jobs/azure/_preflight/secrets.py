@@ -44,8 +44,8 @@ class JobSecrets:
             self._fetch_options()
         except RefusedError as refused:
             findings.refuse(where, refused.findings[0].message)
-        for file, message in values_in_files(draft.job, draft.sources):
-            findings.refuse_unless_forced(file, message)
+        for file, message in values_in_files(draft.job, draft.document, draft.sources):
+            findings.refuse(file, message)
         target, name = find_target(draft.job, outputs), compute_name(draft.job, outputs)
         other = outputs.other_computes.get(find_compute(name or "", outputs) or "")
         compute = target.cluster if target else other

@@ -33,5 +33,9 @@ def how_to_add(stack: Stack) -> str:
             f"Run `pulumi up --stack {shlex.quote(stack.name)}` to make one, and save the outputs "
             "again if you keep them in a file."
         )
+    if stack.flags.startswith("-g "):
+        return "Name one with --vault VAULT."
+    if stack.flags == f"--stack {stack.name}":
+        return f"Name one with `amlstack connect {stack.name} --vault VAULT`."
     workspace = shlex.join(["-g", outputs.resource_group, "-w", outputs.workspace])
     return f"Name one with `amlstack connect NAME {workspace} --vault VAULT`, and use --stack NAME."

@@ -17,6 +17,7 @@ from jobs.local._ranks.group import Ranks
 from jobs.local._ranks.mpi_group import MpiRanks
 from jobs.local._ranks.processes import TOKEN_VARIABLE
 from jobs.local._ranks.runner import RankCommand
+from jobs.local._secrets import without_secrets
 from jobs.local.store import Record
 from jobs.spec._layout import Task
 from jobs.spec._secrets import secrets_of, values_in_shell, wrap_command
@@ -32,7 +33,7 @@ def running_ranks(nodes: Nodes, record: Record, job_variables: dict[str, str]) -
             cluster = stack.enter_context(running_cluster(nodes, record, job_variables))
             host, job_variables = cluster.image_variables, cluster.job_variables
         else:
-            host = variables.host_variables(os.environ, nodes.python_folder())
+            host = variables.host_variables(without_secrets(os.environ), nodes.python_folder())
         if record.conda:
             host = conda.activated(record.conda, host)
         ports = stack.enter_context(machine.reserved_ports(nodes.job.layout.ranks))
@@ -61,9 +62,11 @@ def _rank_commands(
     shares = machine.divide(job.nodes, usable_cores(), visible_gpus())
     ranks_on_node = Counter(task.node for task in tasks)
     address_of = cluster.network.address_of if cluster else machine.address_of
+    # A rank runner signals every process below it, but not those in a container.
+    options = [] if record.container else ["--no-forwarding"]
     for task in tasks:
         share, local_size = shares[task.node], ranks_on_node[task.node]
-        command = wrap_command(nodes.command(task.node), secrets_of(job))
+        command = wrap_command(nodes.command(task.node), secrets_of(job), options)
         cwd = str(nodes.working_folder(task.node))
         env = variables.share_variables(share, local_size) | job_variables
         env |= {"PWD": cwd, NODE_VARIABLE: str(task.node)}

@@ -59,7 +59,7 @@ FOLDERS = {"a": "uri_folder", "checkpoints": "uri_folder"}
         ("outputs/w user_logs/log", {}, [], "artifacts/paths/outputs/", "custom"),
         ("a/w", FOLDERS, [], "a", "custom"),
         ("checkpoints/1.pt outputs/w.pt", FOLDERS, [], "artifacts/paths/outputs/", "custom"),
-        ("checkpoints/1.pt outputs/plot.png", FOLDERS, [], "checkpoints", "custom"),
+        ("checkpoints/1.pt outputs/history.pkl", FOLDERS, [], "checkpoints", "custom"),
         ("a/w.pt b/w", FOLDERS | {"b": "triton_model"}, [], "b", "triton"),
         ("a/w.pt", {"a": "mlflow_model"}, [], "a", "custom"),
         ("a/MLmodel", FOLDERS, [], "a", "mlflow"),

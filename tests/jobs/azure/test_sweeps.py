@@ -128,3 +128,13 @@ def test_a_sweep_step_has_trials_that_are_compared_and_rerun(azure, tmp_path, wr
     assert "rows 3\n" in result.stderr
     alone = azure.json("rerun", tune["name"])
     assert (alone["type"], len(alone["children"])) == ("sweep", 2)
+
+
+def test_azure_draws_between_the_bounds_that_were_typed(azure, python_310, tmp_path):
+    Cluster(azure.service, tmp_path / "nodes", python_310.parent)
+    flags = ("--command", "echo", "--sweep", "lr=loguniform(1e-5,1e-3)", "--minimize", "loss")
+
+    azure.cli("submit", *flags)
+
+    (log,) = (tmp_path / "nodes").glob("*/user_logs/*")
+    assert float(log.read_text().removeprefix("--lr")) == pytest.approx(1e-4)
