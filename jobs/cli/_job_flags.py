@@ -15,7 +15,7 @@ def add_job_to_submit(submit: Parser) -> None:
     either = submit.add_mutually_exclusive_group()
     job = either.add_argument("job", nargs="?", metavar="JOB", help=_KINDS)
     either.add_argument("-f", "--file", metavar="JOB", help="the same, as `az ml` spells it")
-    _add_module_and_command(either)
+    _add_module_and_command(submit)
     completers.complete_with(job, completers.jobs_to_submit)
     _add_job_options(submit)
 
@@ -23,14 +23,15 @@ def add_job_to_submit(submit: Parser) -> None:
 def add_jobs_to_check(check: Parser) -> None:
     """Add the jobs that `check` validates, and the flags that shape them."""
     jobs = check.add_argument("jobs", nargs="*", metavar="JOB", help=_KINDS)
-    _add_module_and_command(check.add_mutually_exclusive_group())
+    _add_module_and_command(check)
     completers.complete_with(jobs, completers.jobs_to_submit)
     _add_job_options(check)
 
 
-def _add_module_and_command(group: Any) -> None:
-    group.add_argument("-m", "--module", metavar="MODULE", help="a module, as `python -m` runs it")
-    group.add_argument("--command", metavar="TEXT", help="shell code, run once on each node")
+def _add_module_and_command(parser: Parser) -> None:
+    """Add the flags that stand in for a job. `parse_arguments` refuses them beside another."""
+    parser.add_argument("-m", "--module", metavar="MODULE", help="a module, as `python -m` runs it")
+    parser.add_argument("--command", metavar="TEXT", help="shell code, run once on each node")
 
 
 def _add_job_options(parser: Parser) -> None:

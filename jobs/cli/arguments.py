@@ -12,6 +12,8 @@ from jobs.cli.terminal import as_line
 
 # A script's name, or a flag that stands in for one.
 _SCRIPT = re.compile(r"(?s)(--file=)?[^=]*\.(?i:py|sh|bash)|-m.*|--(module|command)(=.*)?")
+_AFTER_DASHES = "Put the script's own after --."
+_IN_QUOTES = "Put the whole command in quotes, as in --command 'torchrun train.py --lr 0.1'."
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -25,21 +27,36 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     refuse_stray_words(parser, ours)
     args, unknown = parser.parse_known_args(ours)
     if unknown:
-        remedy = " Put the script's own after --." if _names_a_script(ours) else ""
+        remedy = f" {_AFTER_DASHES}" if _names_a_script(ours) else ""
+        if getattr(args, "command", None) is not None:
+            remedy = f" {_IN_QUOTES}"
         if "--" in ours and args.verb == "submit":
             remedy = " Only a script takes any. Change a job's with --set inputs.NAME=VALUE."
         parser.error(f"unrecognized arguments: {as_line(' '.join(unknown))}.{remedy}")
+    if args.verb in ("submit", "check"):
+        _refuse_second_job(parser, args)
     args.arguments = for_script
     # --set takes several pairs, so it also swallows a job file that follows them.
     pairs = getattr(args, "overrides", [])
     has_no_file = any(getattr(args, name, None) is not None for name in ("module", "command"))
-    if args.verb == "check" and bool(args.jobs) == has_no_file:
+    if args.verb == "check" and not (args.jobs or has_no_file):
         parser.error("check takes either jobs, or -m MODULE, or --command TEXT.")
     if args.verb == "submit" and not (args.job or args.file or has_no_file):
         jobs = [word for word in pairs[1:] if "=" not in word]
         if len(jobs) == 1 and jobs[0] == pairs[-1]:
             args.job = pairs.pop()
     return args
+
+
+def _refuse_second_job(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    """Exit if -m or --command has another job beside it, which is most often a stray argument."""
+    has_job = any(getattr(args, name, None) for name in ("job", "file", "jobs"))
+    either = f"{args.verb} takes either {'jobs' if args.verb == 'check' else 'a job'}"
+    problem = f"{either}, or -m MODULE, or --command TEXT."
+    if args.command is not None and (has_job or args.module is not None):
+        parser.error(f"{problem} {_IN_QUOTES}")
+    if args.module is not None and has_job:
+        parser.error(f"{problem} Put the module's own arguments after --.")
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
