@@ -139,12 +139,21 @@ def _remedy_for_own_quotes(slot: expressions.Slot, text: str) -> str | None:
 
 def _check_choices(name: str, place: Place, document: Document, findings: Findings) -> None:
     """Refuse a sweep's unsafe choices. Azure pastes each itself, so none can be in a variable."""
-    for at, text in document.texts("search_space", name, "values"):
+    choices = list(document.texts("search_space", name, "values"))
+    remedy = (
+        "Azure pastes it as it is, and no kind of quotes keeps all these values text. Sweep plain "
+        "names, and have the script look up the value for each."
+    )
+    for quoting in (Quoting.DOUBLE, Quoting.SINGLE):  # If both will do, the latter is named.
+        if not any(_ESCAPES_QUOTES[quoting].search(text) for _, text in choices):
+            remedy = (
+                f"Put its expression in {quoting.name.lower()} quotes and outside `sh -c`, or "
+                "pass a plain name for it."
+            )
+    for at, text in choices:
         if not _stays_text(text, place):
             findings.refuse(
-                document.where(*at),
-                f"This value of '{name}' would be read as shell code. Put its expression in "
-                "single quotes and outside `sh -c`, or pass a plain name for it.",
+                document.where(*at), f"This value of '{name}' would be read as shell code. {remedy}"
             )
 
 

@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,9 @@ _NAME = re.compile(r"\+{0,2}[A-Za-z_][\w./@-]*", re.ASCII)
 _CALL = re.compile(r"([A-Za-z_]+)\s*\((.*)\)", re.DOTALL)
 _TOKEN = re.compile(r"""(?<!\w)"(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 _WHOLE = re.compile(r"[-+]?\d{1,15}")
+# Hydra reads these as they are: a list, a dictionary, or a text of certain characters.
+_BARE_FOR_HYDRA = re.compile(r"\[.*\]|\{.*\}|(\$\{[^}]+\}|[\w/+.$%*@?|: -])+", re.ASCII)
+_TYPED_BY_HYDRA = re.compile(r"[\[{].*|[-+]?([\d_.]+(e[-+]?\d+)?|inf|nan)|true|false|null", re.I)
 _BOUNDS, _MOMENTS = ("min_value", "max_value"), ("mu", "sigma")
 _KEYS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(["uniform", "loguniform"], _BOUNDS),
@@ -37,6 +41,8 @@ class Parameter(NamedTuple):
     name: str  # as the script knows it
     expression: dict[str, Any]  # its entry in `search_space`
     is_listed: bool = False  # whether each of its values is to be tried
+    quote: str = ""  # a mark that the script gets on both sides of each value
+    warning: str = ""
 
     @property
     def key(self) -> str:
@@ -50,7 +56,10 @@ class Parameter(NamedTuple):
         if _WHOLE.fullmatch(self.expression.get("q", "")):  # Azure may write 32 as 32.0.
             return f"$(printf %.0f {slot})"
         values = self.expression.get("values", [])
-        return str(slot) if all(shlex.quote(each) == each for each in values) else f"'{slot}'"
+        if all(shlex.quote(each) == each for each in values):
+            return str(slot)
+        quoted = f'"{slot}"' if any("'" in each for each in values) else f"'{slot}'"
+        return f"\\{self.quote}{quoted}\\{self.quote}" if self.quote else quoted
 
 
 def read_parameters(request: Request, style: Style) -> list[Parameter]:
@@ -86,6 +95,8 @@ def declare_sweep(
 
     for each in parameters:
         put(("search_space", each.key), each.expression, f"{SWEEP_FLAG} {each.name}")
+        if each.warning:
+            findings.warn(f"{SWEEP_FLAG} {each.name}", each.warning)
     is_grid = all(each.is_listed for each in parameters)
     trials = request.max_trials or DEFAULT_TRIALS
     if is_grid:
@@ -123,17 +134,28 @@ def _read(text: str, style: Style) -> Parameter:
             SWEEP_FLAG,
             f"{text!r} isn't NAME=VALUES. Write lr=0.1,0.01, or 'lr=loguniform(1e-5,1e-2)'.",
         )
-    call = _CALL.fullmatch(values)
-    kind, items = (call[1].lower(), _split(name, call[2])) if call else ("choice", [])
-    if kind not in _KINDS:
-        remedy = suggest(kind, _KINDS, f"There are {', '.join(_KINDS)}.")
-        raise _mistake(name, f"There is no distribution '{kind}'. {remedy}")
+    items = _split(name, values)
+    calls = [call for call in map(_CALL.fullmatch, items) if call]
+    kind = "choice"
+    if calls and len(items) == 1:
+        kind = calls[0][1].lower()
+        if kind not in _KINDS:
+            others = f"There are {', '.join(_KINDS)}. For that very text, write choice({values})."
+            remedy = suggest(kind, _KINDS, others)
+            raise _mistake(name, f"There is no distribution '{kind}'. {remedy}")
+        items = _split(name, calls[0][2])
+    elif any(call[1].lower() in _KINDS for call in calls):
+        raise _mistake(
+            name,
+            "A distribution can't be one of several values. Give it alone, or quote it as text.",
+        )
     if kind == "choice":
-        choices = [_unquoted(item, style) for item in items or _split(name, values)]
-        return Parameter(name, {"type": "choice", "values": choices}, is_listed=True)
+        return _choice(name, items, style)
     if kind in ("range", "randint"):
         return _whole_numbers(name, kind, items)
-    return Parameter(name, _continuous(name, kind, items))
+    expression = _continuous(name, kind, items)
+    is_rounded = kind in ("quniform", "qloguniform")
+    return Parameter(name, expression, warning=_rounding_warning(items) if is_rounded else "")
 
 
 def _split(name: str, text: str) -> list[str]:
@@ -154,15 +176,38 @@ def _split(name: str, text: str) -> list[str]:
     return [item.strip() for item in items]
 
 
-def _unquoted(item: str, style: Style) -> str:
-    """Return a choice without the quotes around it. Hydra needs them too, and so keeps them."""
+def _choice(name: str, items: list[str], style: Style) -> Parameter:
+    """Read listed values, and quote those that Hydra would refuse, or not take for text."""
+    values, quote = list(map(_unquoted, items)), ""
+    if style is Style.HYDRA and any(
+        re.search("[\"']", value) and not _BARE_FOR_HYDRA.fullmatch(item)
+        for item, value in zip(items, values, strict=True)
+    ):
+        # No pasted value can hold both kinds of mark, so Hydra's quotes go in the command.
+        quote = "'" if '"' in "".join(values) else '"'
+        typed = next(filter(_TYPED_BY_HYDRA.fullmatch, items), None)
+        if typed:
+            raise _mistake(
+                name,
+                f"One value has a quote mark, so Hydra would get each as text, and {typed} too. "
+                "Put that one in quotes if it is text, or else sweep it apart.",
+            )
+    elif style is Style.HYDRA:
+        values = [
+            item if _BARE_FOR_HYDRA.fullmatch(item) else f'"{value}"'
+            for item, value in zip(items, values, strict=True)
+        ]
+    return Parameter(name, {"type": "choice", "values": values}, is_listed=True, quote=quote)
+
+
+def _unquoted(item: str) -> str:
+    """Return a choice without the quotes around it."""
     if len(item) < 2 or not _TOKEN.fullmatch(item):
         return item
     try:
-        text = json.loads(item) if item[0] == '"' else item[1:-1]
+        return str(json.loads(item)) if item[0] == '"' else item[1:-1]
     except ValueError:
-        text = item[1:-1]
-    return f'"{text}"' if style is Style.HYDRA else text
+        return item[1:-1]
 
 
 def _whole_numbers(name: str, kind: str, items: list[str]) -> Parameter:
@@ -209,9 +254,23 @@ def _continuous(name: str, kind: str, items: list[str]) -> dict[str, str]:
             )
         numbers |= {key: math.log(numbers[key]) for key in _BOUNDS}
     texts = {key: repr(number) for key, number in numbers.items()}
-    if "q" in texts and _WHOLE.fullmatch(items[-1]):
-        texts["q"] = items[-1]
+    if "q" in texts:
+        texts["q"] = texts["q"].removesuffix(".0")
     return {"type": kind, **texts}
+
+
+def _rounding_warning(items: list[str]) -> str:
+    """Return a warning if a draw between two bounds may be rounded to a value beyond them."""
+    low, high, q = (Fraction(repr(float(item))) for item in items)
+    half = Fraction(1, 2)
+    ends = (math.floor(low / q + half) * q, math.ceil(high / q - half) * q)
+    beyond = [f"{float(end):.12g}" for end in dict.fromkeys(ends) if not low <= end <= high]
+    if not beyond:
+        return ""
+    return (
+        f"Each draw is rounded to a multiple of {items[2]}, so a trial may get "
+        f"{' or '.join(beyond)}, beyond the bounds. Give bounds that are multiples of {items[2]}."
+    )
 
 
 def _mistake(name: str, message: str) -> RefusedError:

@@ -50,6 +50,16 @@ def test_the_bounds_are_the_values_themselves():
     assert set(draws("qloguniform(16,48,16)")) == {"16", "32", "48"}
 
 
+@pytest.mark.parametrize("values", ["0.1,0.7,0.1", "8,40,16", "10,36,16"])
+def test_rounding_that_stays_within_the_bounds_is_not_warned_of(values):
+    assert plan(f"x=quniform({values})").job["search_space"]["x"]["type"] == "quniform"
+
+
+@pytest.mark.parametrize("q", ["16", "16.0", "1.6e1"])
+def test_a_whole_step_gives_whole_numbers_however_it_is_written(q):
+    assert "$(printf %.0f " in plan(f"x=quniform(16,128,{q})").job["trial"]["command"]
+
+
 def test_a_drawn_value_makes_it_random_within_limits():
     assert plan("a=1,2", "b=randint(1,3)").job["sampling_algorithm"] == {"type": "random"}
     assert plan("a=normal(0,1)").job["limits"]["max_total_trials"] == 10
@@ -101,7 +111,11 @@ def test_the_kept_file_is_the_same_sweep_and_the_sdk_loads_it(project):
         ("lr=1,2 lr=3", {}, "'lr' is taken"),
         ("lr=1,2", {"args": ["--lr", "3"]}, "so do the arguments after --"),
         ("a_b=1,2", {"args": ["--a-b=3"]}, "so do the arguments after --"),
-        ("lr=1,a';b", {}, "would be read as shell code"),
+        ("lr=1,a';$b", {}, "Sweep plain names"),
+        ("lr=uniform(1,2),3", {}, "Give it alone"),
+        ("act=relu()", {}, "write choice(relu())"),
+        ("b=qloguniform(4,128,16)", {}, "may get 0, beyond the bounds"),
+        ("b=quniform(0.1,0.38,0.1)", {}, "may get 0.4, beyond the bounds"),
         ("lr=1,2", {"minimize": None}, "Give either --maximize"),
         ("lr=1,2", {"maximize": "accuracy"}, "Give either --maximize"),
         ("lr=1,2", {"max_trials": 0}, "--max-trials: error: It is 0"),
