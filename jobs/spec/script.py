@@ -9,11 +9,12 @@ from typing import Any
 from jobs.findings import Findings, refusal, suggest
 from jobs.shipped import IMAGE_FOLDER
 from jobs.spec._script.arguments import ScriptArguments as ScriptArguments
-from jobs.spec._script.arguments import key_of
+from jobs.spec._script.arguments import breaks_overrides, key_of
 from jobs.spec._script.entry import SHELL_SUFFIXES, Entry, overrides_of
 from jobs.spec._script.entry import Script as Script
 from jobs.spec._script.launch import LAUNCHER
-from jobs.spec._script.styles import Style, parsing_of
+from jobs.spec._script.program import Program, program_of
+from jobs.spec._script.styles import Parsing, Style, parsing_of
 from jobs.spec._script.sweeping import Parameter, declare_sweep, move_into_trial, read_parameters
 from jobs.spec.document import Document, Place
 from jobs.spec.job import BaseJob, experiment_named_after, is_remote
@@ -21,7 +22,7 @@ from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document
 from jobs.spec.overrides import apply_overrides
 
 _NAME = r"\+{0,2}[A-Za-z_][A-Za-z0-9_.-]*"  # Hydra adds a key that has a + before it.
-_ASSET = re.compile(r"[\w-]{2,}(:[\w.-]+|@latest)")
+_ASSET = re.compile(r"[\w-]+(:[\w.-]+|@latest)")  # A path on a drive has a slash: C:/data.
 _FORMS = {Style.EQUALS: "--NAME=VALUE", Style.PLAIN: "NAME=VALUE", Style.HYDRA: "Hydra's KEY=VALUE"}
 
 
@@ -70,9 +71,17 @@ def load_script(request: Request, findings: Findings) -> LoadedJob | LoadedPipel
     entry = Entry.of(request)
     data: dict[str, Any] = {"experiment_name": experiment_named_after(entry.folder)}
     document = Document(data, {(): Place(request.job, Path.cwd())})
-    arguments, parameters = _arguments(entry, request, findings)
+    program = program_of(entry, request.arguments)
+    parsing = parsing_of(program.file, entry.folder, request.arg_style)
+    parameters = read_parameters(request, parsing.style)
+    arguments = ScriptArguments(request.arguments, parsing.style, request.command or "")
+    text = arguments.follow_overrides(program, entry.text)
+    if _needs_node_folders(entry, request, parsing):
+        arguments.give_each_node_a_folder()
     words = _declare(document, request, arguments, parameters)
-    data["command"] = " ".join([entry.start, entry.text, *words])
+    if arguments.has_added:
+        _report_style(program, parsing.style, request, findings)
+    data["command"] = " ".join([entry.start, text, *words])
     if entry.code:
         data["code"] = str(entry.code)
     data |= {"distribution": {"type": "pytorch"}, "resources": {"instance_count": "1"}}
@@ -123,27 +132,34 @@ def _project_file(
     return next(filter(Path.is_file, files), None)
 
 
-def _arguments(
-    entry: Entry, request: Request, findings: Findings
-) -> tuple[ScriptArguments, list[Parameter]]:
-    """Return the arguments in the style of the program that gets them, and what is swept."""
-    parsing = parsing_of(entry, request.arguments, request.arg_style)
-    style, parameters = parsing.style, read_parameters(request, parsing.style)
-    if (
-        style in _FORMS
-        and not request.arg_style
-        and (request.data or request.outputs or parameters)
-    ):
-        findings.note(
-            request.job, f"It seems to read {_FORMS[style]}, and gets that. --arg-style changes it."
-        )
-    arguments = ScriptArguments(request.arguments, style, request.command or "")
+def _needs_node_folders(entry: Entry, request: Request, parsing: Parsing) -> bool:
+    """Return whether several nodes would write to the one folder that Hydra chooses."""
     nodes = request.nodes or overrides_of(request).get("resources.instance_count", 1)
     # Only there is it sure that a word at the end of the command reaches Hydra.
     is_direct = not entry.is_shell_code or re.fullmatch(r"[^|;&#\n]*\.py( +\S+=\S+)*", entry.text)
-    if str(nodes) != "1" and is_direct and parsing.has_hydras_own_folder:
-        arguments.give_each_node_a_folder()
-    return arguments, parameters
+    return bool(str(nodes) != "1" and is_direct and parsing.has_hydras_own_folder)
+
+
+def _report_style(program: Program, style: Style, request: Request, findings: Findings) -> None:
+    """Say in which form the program gets its values, unless that is chosen or as expected."""
+    if style is Style.HYDRA and breaks_overrides(program):
+        findings.warn(
+            request.job,
+            'The shell script has a flag between its overrides and "$@", and Hydra takes '
+            "overrides only in one unbroken row. Move the flag before them.",
+        )
+    if request.arg_style:
+        return
+    if not program.file:
+        findings.note(
+            request.job,
+            "amlstack can't tell which file of the code reads the arguments, so it passes "
+            "--NAME VALUE. If the program reads another form, give --arg-style.",
+        )
+    elif style in _FORMS:
+        findings.note(
+            request.job, f"It seems to read {_FORMS[style]}, and gets that. --arg-style changes it."
+        )
 
 
 def _declare(

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from jobs.findings import refusal
+from jobs.spec._script.program import Program
 from jobs.spec._script.styles import Style
 from jobs.spec.expressions import Slot, pieces, slots, substitute
 
@@ -22,6 +23,16 @@ def key_of(name: str) -> str:
     return re.sub(r"\W", "_", name.strip().lstrip("+"))
 
 
+def breaks_overrides(program: Program) -> bool:
+    """Return whether a shell script has a flag between its Hydra overrides and its `"$@"`."""
+    are_overrides = [bool(_OVERRIDE.match(word.text)) for word in program.in_shell_script]
+    if not any(are_overrides):
+        return False
+    return any(
+        word.text[:1] == "-" for word in program.in_shell_script[are_overrides.index(True) :]
+    )
+
+
 class ScriptArguments:
     """The arguments after `--`, as words of a command in which each value is an input.
 
@@ -33,6 +44,9 @@ class ScriptArguments:
         self._words, self._style, self._command = list(words), style, command
         self._spellings: dict[Slot, str] = {}  # the shell text of a slot that isn't pasted bare
         self._paths: set[Slot] = set()
+        self._front: int | None = None  # how many words were added before the user's, if any are
+        self._rest = ""  # the end of the command, which follows those
+        self.has_added = False  # whether the program gets a flag that the user didn't write
         self._ours: set[str] = set()  # the words that hold no value of the user's
         try:
             "".join(words).encode()
@@ -63,6 +77,21 @@ class ScriptArguments:
                 self._refuse_clash(other, "--sweep")
             self._add(slot, name, "--sweep")
 
+    def follow_overrides(self, program: Program, text: str) -> str:
+        """Have added words follow the Hydra overrides that shell code gives the program.
+
+        `text` is the command's own. What is returned is its part that precedes the added words.
+        """
+        if self._style is not Style.HYDRA or any(map(_OVERRIDE.match, self._words)):
+            return text
+        ends = [word.end for word in program.in_command if _OVERRIDE.match(word.text)]
+        if ends:
+            self._front, self._rest = 0, text[ends[-1] :].removeprefix(" ")
+            return text[: ends[-1]]
+        if any(_OVERRIDE.match(word.text) for word in program.in_shell_script):
+            self._front = 0
+        return text
+
     def give_each_node_a_folder(self) -> None:
         """Have Hydra write to a folder for each node, unless the arguments say where."""
         if not re.search(r"hydra[./]|--multirun|--config-(dir|path)|-c[dp]\b", self._text):
@@ -83,7 +112,7 @@ class ScriptArguments:
                 "just a name, or add --arg-style hydra.",
             )
         self._refuse_clash(name, given_by)
-        flag = self._flag(name)
+        flag, self.has_added = self._flag(name), True
         self._append([flag, str(slot)] if self._style is Style.SPACE else [f"{flag}={slot}"])
 
     def _flag(self, name: str) -> str:
@@ -102,7 +131,9 @@ class ScriptArguments:
         Hydra takes its overrides only in one unbroken row, so there they follow the last one.
         """
         at = len(self._words)
-        if self._style is Style.HYDRA:
+        if self._front is not None:
+            at, self._front = self._front, self._front + len(words)
+        elif self._style is Style.HYDRA:
             ends = (end for end, word in enumerate(self._words, 1) if _OVERRIDE.match(word))
             at = max(ends, default=at)
         self._words[at:at] = words
@@ -133,7 +164,10 @@ class ScriptArguments:
                 return pair[1] + as_input(*pair.groups())
             return as_input(before if _FLAG.fullmatch(before) else "argument", word)
 
-        return list(map(convert, ["", *self._words], self._words)), inputs
+        words = list(map(convert, ["", *self._words], self._words))
+        if self._rest:
+            words.insert(self._front or 0, self._rest)
+        return words, inputs
 
     def _with_slots(self, word: str) -> str:
         """Return the shell text of a word that has expressions in it."""

@@ -13,13 +13,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jobs.findings import refusal, suggest
-from jobs.spec._script.entry import Entry, find_module, import_roots
+from jobs.spec._script.entry import find_module, import_roots
 from jobs.spec.text import decode
 
-_PARSER = re.compile(r"\w*ArgumentParser|add_argument|parse_(known_)?args|Fire|Typer|LightningCLI")
-_PROGRAM = re.compile(r"(?<!\S)-m +([\w.]+)|([\w./-]+\.py)\b")
-_PASSES_ARGUMENTS_ON = re.compile(r"\$\{?[@*]")
+# These match a call's whole name, as it would be written after a plain `import`.
+_PARSES = re.compile(
+    r"(.*\.)?(parse_(known_)?(intermixed_)?args\w*|Fire|LightningCLI|docopt|(gnu_)?getopt)"
+    r"|(rich_)?click\.(command|group|option)|absl\.(app\.run|flags\.FLAGS)|tyro\.cli|plac\.call"
+    r"|(typer|defopt|clize|cyclopts)\.run|(draccus|pyrallis|simple_parsing)\.(parse|wrap)"
+    r"|jsonargparse\.(CLI|auto_cli)|argh\.dispatch\w*"
+)
+_MAKES_PARSER = re.compile(
+    r"(.*\.)?(\w*ArgumentParser|OptionParser|add_argument|Typer|DEFINE_[a-z_]+)|cyclopts\.App"
+)
 _RUN_FOLDER = re.compile(r"\brun\.dir\b|\brun:[^\n]*\bdir:|\brun:.*\n(\s*#.*\n)*\s+dir:")
+_Use = tuple[Path | None, set[str]]  # a file, and the names of it that are called
 
 
 class Style(StrEnum):
@@ -47,54 +55,55 @@ class Parsing(NamedTuple):
         return not any(map(_RUN_FOLDER.search, texts))
 
 
-def parsing_of(entry: Entry, arguments: Sequence[str], chosen: str | None) -> Parsing:
-    """Return how an entry's program reads its arguments. `chosen` is from `--arg-style`."""
+def parsing_of(file: Path | None, folder: Path, chosen: str | None) -> Parsing:
+    """Return how a program in `folder` reads its arguments. `chosen` is from `--arg-style`."""
     if chosen is not None and chosen not in list(Style):
         remedy = suggest(chosen, list(map(str, Style)), f"Give one of {', '.join(Style)}.")
         raise refusal("--arg-style", f"There is no style '{chosen}'. {remedy}")
-    file = _python_file(entry, arguments)
-    found = _read(file, [file.parent, *import_roots(entry.folder)]) if file else Parsing()
+    found = _read(file, [file.parent, *import_roots(folder)]) if file else Parsing()
     return found if chosen in (None, found.style) else Parsing(Style(str(chosen)))
 
 
-def _python_file(entry: Entry, arguments: Sequence[str]) -> Path | None:
-    """Return the Python file of the code that gets the words at the end of the job's command."""
-    if not entry.is_shell_code:
-        return entry.file
-    text = re.split(r"&&|\|\||;|(?<!\\)\n", " ".join([entry.text, *arguments]))[-1]
-    shell_script = re.search(r"[\w./-]+\.(ba)?sh\b", text)
-    file = entry.file or (entry.folder / shell_script[0] if shell_script else None)
-    if file and os.path.isfile(file):  # noqa: PTH113, as a name may be too long
-        lines = decode(file.read_bytes(), errors="replace").replace("\\\n", " ").splitlines()
-        text = " ".join(filter(_PASSES_ARGUMENTS_ON.search, lines))
-    for module, script in _PROGRAM.findall(text):
-        file = find_module(module, import_roots(entry.folder)) if module else entry.folder / script
-        if file and os.path.isfile(file):  # noqa: PTH113
-            return file
-    return None
-
-
 def _read(file: Path, roots: Sequence[Path]) -> Parsing:
-    """Look for a sign in a file, and then in those to which it may leave its arguments."""
+    """Look for a sign in a file, and then in those to which it may leave its arguments.
+
+    A real parser in any of them outweighs the other signs, which then read only what it leaves.
+    """
     tree = _parse(file)
-    if any(_PARSER.fullmatch(name.rpartition(".")[2]) for name in _calls(tree)):
+    others = [(each, _part_run(each, names)) for each, names in _files_used(file, tree, roots)]
+    parsed = (_has_call(each, _PARSES) for each in (tree, *(part for _, part in others)))
+    if _has_call(tree, _MAKES_PARSER) or any(parsed):
         return Parsing()
-    own = _hydras_parsing(file, tree) or _parsing_by_hand(tree)
-    if own or _mentions_argv(tree):
-        return own or Parsing()
-    for other, names in _files_used(file, tree, roots):
-        other_tree = _parse(other)
-        # Of an imported file, only what runs at once and the functions that are called count.
-        other_tree.body = [
-            node
-            for node in other_tree.body
-            if not _is_main_guard(node)
-            and (not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name in names)
-        ]
-        found = _hydras_parsing(other, other_tree) or _parsing_by_hand(other_tree)
+    for each, its_tree in [(file, tree), *([] if _mentions_argv(tree) else others)]:
+        found = _hydras_parsing(each, its_tree) or _parsing_by_hand(its_tree)
         if found:
             return found
     return Parsing()
+
+
+def _part_run(file: Path, called: set[str]) -> ast.Module:
+    """Return what an import of a file runs at once, with the functions that are called."""
+    tree = _parse(file)
+    tree.body = [
+        node
+        for node in tree.body
+        if not _is_main_guard(node)
+        and (not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name in called)
+    ]
+    return tree
+
+
+def _has_call(tree: ast.Module, pattern: re.Pattern[str]) -> bool:
+    """Return whether a call's name matches, once the name that an import gave it is undone."""
+    imported: dict[str, str] = {}
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {each.asname or each.name: prefix + each.name for each in node.names}
+        elif isinstance(node, ast.Call):
+            names.append(_whole_name(node.func).partition("."))
+    return any(pattern.fullmatch(imported.get(top, top) + dot + rest) for top, dot, rest in names)
 
 
 def _hydras_parsing(file: Path, tree: ast.Module) -> Parsing | None:
@@ -113,12 +122,12 @@ def _hydras_parsing(file: Path, tree: ast.Module) -> Parsing | None:
 
 def _parsing_by_hand(tree: ast.Module) -> Parsing | None:
     """Return the style of code that splits each word of `sys.argv` at its =, as nanoGPT's does."""
-    calls = set(_calls(tree))
-    if any(_PARSER.fullmatch(name.rpartition(".")[2]) for name in calls):
-        return None
-    if "OmegaConf.from_cli" in calls:
-        return Parsing(Style.PLAIN)
     for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and _name_of(node.func) == "OmegaConf.from_cli":
+            # Given another list, it reads what some parser has left over.
+            given = [*node.args, *(each.value for each in node.keywords)]
+            if all(ast.unparse(each) == "sys.argv[1:]" for each in given):
+                return Parsing(Style.PLAIN)
         loops = [node] if isinstance(node, ast.For) else getattr(node, "generators", [])
         words = {_name_of(loop.target) for loop in loops if _is_argv(loop.iter)} - {""}
         if words and any(_splits_at_equals(each, words) for each in ast.walk(node)):
@@ -139,21 +148,29 @@ def _files_used(
     file: Path, tree: ast.Module, roots: Sequence[Path]
 ) -> Iterator[tuple[Path, set[str]]]:
     """Yield the code's files that a file imports or runs with `exec`, and what it calls of each."""
-    called = {name.rpartition(".")[2] for name in _calls(tree)}
+    calls = set(_calls(tree))
+    called = {name.rpartition(".")[2] for name in calls}
+
+    def module(alias: ast.alias, name: str, folders: Sequence[Path]) -> _Use:
+        owner = f"{alias.asname or alias.name.rpartition('.')[2]}."
+        its_own = {each.removeprefix(owner) for each in calls if each.startswith(owner)}
+        return find_module(name.lstrip("."), folders, init="__init__.py"), its_own
+
     for node in ast.walk(tree):
-        found: list[Path | None] = []
+        found: list[_Use] = []
         if isinstance(node, ast.Import):
-            found = [find_module(each.name, roots, init="__init__.py") for each in node.names]
+            found = [module(each, each.name, roots) for each in node.names]
         elif isinstance(node, ast.ImportFrom):
             folders = file.parents[node.level - 1 : node.level] if node.level else roots
-            names = [node.module or "__init__"]
-            names += [f"{node.module or ''}.{each.name}".lstrip(".") for each in node.names]
-            found = [find_module(name, folders, init="__init__.py") for name in names]
+            names = {each.name for each in node.names if (each.asname or each.name) in called}
+            source = find_module(node.module or "__init__", folders, init="__init__.py")
+            found = [(source, called if node.names[0].name == "*" else names)]
+            found += [module(n, f"{node.module or ''}.{n.name}", folders) for n in node.names]
         elif isinstance(node, ast.Call) and _name_of(node.func) == "exec":
             texts = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
             scripts = [text for text in texts if isinstance(text, str) and text.endswith(".py")]
-            found = [root / script for script in scripts for root in roots]
-        yield from ((each, called) for each in found if each and os.path.isfile(each))  # noqa: PTH113
+            found = [(root / script, called) for script in scripts for root in roots]
+        yield from ((each, used) for each, used in found if each and os.path.isfile(each))  # noqa: PTH113
 
 
 def _parse(file: Path) -> ast.Module:
@@ -179,6 +196,15 @@ def _name_of(node: ast.AST) -> str:
         case ast.Attribute(_, name):
             return f".{name}"
     return ""
+
+
+def _whole_name(node: ast.AST) -> str:
+    """Return a name with all its dots, such as `absl.app.run`."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([_name_of(node), *reversed(parts)])
 
 
 def _is_argv(node: ast.AST) -> bool:
