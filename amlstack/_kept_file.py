@@ -24,7 +24,9 @@ def with_processes_stated(text: str, kept: AnyPlan, processes: Processes | None,
         count = f"{processes.total} process(es): {processes.per_node} on each of {nodes}"
         count += f", started by {processes.launcher}" * bool(processes.launcher)
     else:
-        count = f"on {nodes}, with as many processes as {processes.launcher} starts"
+        count = (
+            f"on {nodes}, with as many processes as {processes.launcher or 'its command'} starts"
+        )
     remarks = []
     distribution = job.distribution
     if distribution and not distribution.process_count_per_instance:

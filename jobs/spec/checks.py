@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from jobs.findings import Findings, nearest, suggest
 from jobs.spec import expressions
+from jobs.spec._script.launch import has_no_job_file
 from jobs.spec.document import Document
 from jobs.spec.job import BaseJob, CommandJob, is_remote
 
@@ -58,6 +59,7 @@ def _check_expressions(job: CommandJob, document: Document, findings: Findings) 
     # These come from the document, since the job lacks the names that were refused.
     declared = {section: list(document.get(section) or ()) for section in ("inputs", "outputs")}
     unused = [name for name in _unused_inputs(job) if not document.place("inputs", name).overridden]
+    is_from_flags = has_no_job_file(job.command, document)
     for slot in expressions.slots(job.command):
         where = document.where_in_text(("command",), f"{slot.section}.{slot.name}")
         optional = slot not in required and slot.section == "inputs"
@@ -65,9 +67,14 @@ def _check_expressions(job: CommandJob, document: Document, findings: Findings) 
             remedy = suggest(slot.section, declared, "A command can use inputs and outputs.")
             if slot.section == "parent":
                 remedy = "Bind it to one of the step's inputs or outputs, and use that."
+            elif slot.section == "search_space" and is_from_flags:
+                remedy = f"Give its values with --sweep {slot.name}=A,B."
             findings.refuse(where, f"{slot} means nothing in a command. {remedy}")
         elif slot.name not in declared[slot.section]:
-            remedy = suggest(slot.name, declared[slot.section], f"Add it under {slot.section}.")
+            remedy = f"Add it under {slot.section}."
+            if is_from_flags:  # There an output needs no declaring.
+                remedy = f"Give it with --data {slot.name}=PATH, or write a value in its place."
+            remedy = suggest(slot.name, declared[slot.section], remedy)
             if not optional:
                 findings.refuse(where, f"The command uses {slot}, which isn't declared. {remedy}")
             elif nearest(slot.name, unused):

@@ -8,7 +8,9 @@ from infra.catalogue import Hardware
 from jobs.findings import Findings
 from jobs.plan._command.invocations import filled_command, find_invocations
 from jobs.plan._command.launchers import find_launcher, launcher_of
+from jobs.plan._command.processes import count_processes
 from jobs.plan.planner import Draft
+from jobs.spec._script.launch import runs_shell_code
 
 # With these distributions a process uses one GPU. With the others it may use all of its node's.
 _ONE_GPU_PER_PROCESS = (None, "pytorch", "mpi")
@@ -22,7 +24,12 @@ def check_processes(draft: Draft, size: Hardware, findings: Findings) -> None:
     # TensorFlow's workers can share a GPU, if each is told to take only part of its memory.
     is_certain = job.layout.distribution != "tensorflow"
     launcher = find_launcher(filled_command(job) or "")
-    if launcher:
+    if runs_shell_code(job) and job.processes_per_node == 1:
+        at = where("command")
+        per_node = count_processes(job, draft.sources.code or {}, size.gpus).per_node
+        typed = launcher.processes_per_node(job.nodes) if launcher else None
+        per_node, is_certain = typed or per_node, bool(typed)
+    elif launcher:
         if job.processes_per_node > 1:  # That is among the job's objections.
             return
         at, per_node, is_certain = where("command"), launcher.processes_per_node(job.nodes), True

@@ -4,7 +4,7 @@ A rehearsal often hides this, since all its nodes are `localhost`.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from jobs.plan._command import launchers
@@ -24,7 +24,6 @@ _OWN_NODE = re.compile(rf"(localhost|127(\.\d+){{3}}|0\.0\.0\.0|\[?::1\]?|{OWN_H
 _FIXED_ADDRESS = re.compile(r"\d+(\.\d+){3}(:[^:]*)?")
 _HOSTS_OF_MPI = ("H", "host", "hosts", "hostfile", "f", "machinefile", "host_discovery_script")
 _OUR_LAUNCHER = "amlstack_runtime.launch"
-_AZURE_STARTS_THEM = "Run the script with `python`, and let the distribution start its processes."
 
 
 class Mistake(NamedTuple):
@@ -62,7 +61,10 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
             continue  # Before or after the training, each node may well work alone.
         elif launcher.has("standalone") and runs_shell_code(job) and job.nodes > 1:
             if not call.is_conditional:
-                yield Mistake(call, _about_standalone(launcher, job), "nodes", call is first)
+                others = [each for _, each in found if each is not launcher]
+                yield Mistake(
+                    call, _about_standalone(launcher, others, job), "nodes", call is first
+                )
         elif message := _wrong_node_count(launcher, job):
             yield Mistake(call, message, "nodes", call is first)
         elif job.nodes > 1 and not call.is_conditional:
@@ -89,12 +91,43 @@ def _seems_to_span_nodes(launcher: Launcher) -> bool:
     return is_told_of_others or not launcher.is_complete
 
 
-def _about_standalone(launcher: Launcher, job: BaseJob) -> str:
+def _about_standalone(launcher: Launcher, others: Sequence[Launcher], job: BaseJob) -> str:
+    otherwise = "To train on one node, use --nodes 1."
+    if any(_seems_to_span_nodes(each) and not each.has("standalone") for each in others):
+        otherwise = "For a step that each node takes alone, give it --nnodes 1."
     return (
         f"With --standalone, {launcher.name} looks for its peers on its own node, so the "
         f"{job.nodes} nodes would never meet. Remove --standalone and any --nnodes, as it is told "
-        "of the job's nodes anyway. For a step that each node takes alone, add --nnodes 1."
+        f"of the job's nodes anyway. {otherwise}"
     )
+
+
+def _without_the_launcher(launcher: Launcher, job: BaseJob) -> str:
+    """Return what to use in place of a launcher that needs a list of hosts."""
+    if not runs_shell_code(job):
+        return "Run the script with `python`, and let the distribution start its processes."
+    if launcher.name in launchers.DEEPSPEED:
+        return "Start the same script with `torchrun`, which is told of the job's nodes."
+    return (
+        "Start the script with `torchrun`, or if it calls MPI, use a job file's mpi distribution."
+    )
+
+
+def _how_to_tell(launcher: Launcher, remedies: Mapping[str, str]) -> str:
+    """Return how to give a launcher these flags, each of which has its remedy with a variable.
+
+    Passing a variable is no use where shell code has overwritten it, so that must go first.
+    """
+    overwritten, missing = [], []
+    for flag, remedy in remedies.items():
+        name = "".join(re.findall(r"\$(\w+)", remedy)[:1])
+        value = launcher.variables.get(name, UNKNOWN)
+        if UNKNOWN not in value or value == OWN_HOST:
+            overwritten.append(name)
+        if name not in overwritten or launcher.flags.get(flag, "").partition(":")[0] != value:
+            missing.append(remedy)
+    sentences = [f"Don't set {name}, as the job sets it." for name in overwritten]
+    return " ".join(sentences + [f"Give it {' and '.join(missing)}."] * bool(missing))
 
 
 def _wrong_node_count(launcher: Launcher, job: BaseJob) -> str | None:
@@ -107,7 +140,9 @@ def _wrong_node_count(launcher: Launcher, job: BaseJob) -> str | None:
     flag = "--num_machines" if launcher.name in launchers.ACCELERATE else "--num_nodes"
     flag = "--nnodes" if launcher.name in launchers.TORCH else flag
     message = f"{launcher.name} is told of {told} node(s), but the job has {job.nodes}. "
-    if runs_shell_code(job):
+    if runs_shell_code(job) and launcher.variables.get("NNODES", "") == str(told):
+        message += _how_to_tell(launcher, {flag.removeprefix("--"): f"{flag} $NNODES"})
+    elif runs_shell_code(job):
         message += f"Give it {flag} $NNODES, which follows --nodes."
     elif "num_machines" in job.inputs:
         message += f"Give it {flag} ${{{{inputs.num_machines}}}}, which follows --nodes."
@@ -145,14 +180,14 @@ def _why_nodes_stay_apart(
     if not has_hosts:
         return (
             f"{launcher.name} is given no list of hosts, so each of the {job.nodes} nodes would "
-            f"train alone. {_AZURE_STARTS_THEM}"
+            f"train alone. {_without_the_launcher(launcher, job)}"
         )
     if launcher.has("no_ssh"):  # Without an address, deepspeed takes the first of the hosts.
         master = "master_addr" if launcher.has("master_addr") else None
         return _check_meeting(launcher, job, master, "node_rank")
     return (
         f"{launcher.name} starts the processes of all its hosts, and each of the {job.nodes} nodes "
-        f"would start it. {_AZURE_STARTS_THEM}"
+        f"would start it. {_without_the_launcher(launcher, job)}"
     )
 
 
@@ -231,9 +266,10 @@ def _check_meeting(
         problems[rank] = f"has the rank {launcher.number(rank)} on every node"
     if not problems:
         return None
+    remedy = _how_to_tell(launcher, {flag: _remedy(job, flag) for flag in problems})
     return (
         f"{launcher.name} {' and '.join(problems.values())}, so the {job.nodes} nodes would never "
-        f"meet. Give it {' and '.join(_remedy(job, flag) for flag in problems)}."
+        f"meet. {remedy}"
     )
 
 

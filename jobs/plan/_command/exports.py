@@ -5,22 +5,23 @@ import re
 from jobs.spec._script.launch import EXPORTING
 from jobs.spec.job import BaseJob
 
-# It stands for a count of one process for each GPU, and for each node where there are none.
-EACH_GPU = "each-gpu"
+# It stands for a count of processes that follows from GPUs whose number we aren't told.
+_SOME = "some"
 
 
-def with_plain_exports(command: str, job: BaseJob, unknown: str) -> str:
+def with_plain_exports(command: str, job: BaseJob, unknown: str, gpus: int | None = None) -> str:
     """Return the command with an `export` in place of the `eval`, so that checks can follow it.
 
-    `unknown` stands for each value that only the node knows.
+    `unknown` stands for each value that only the node knows. `gpus` are those of one node.
     """
 
     def as_export(match: re.Match[str]) -> str:
         own, nodes = job.environment_variables, match["nodes"]
-        per_node, total = own.get("NPROC_PER_NODE") or EACH_GPU, EACH_GPU
+        each_gpu = _SOME if gpus is None else str(max(1, gpus))
+        per_node, total = own.get("NPROC_PER_NODE") or each_gpu, _SOME
         if re.fullmatch(r"\d{1,9}", per_node):
             total = str(int(per_node) * job.nodes)
-        elif per_node != EACH_GPU:
+        elif per_node != _SOME:
             per_node = unknown
         defaults = {"PET_NNODES": nodes, "PET_NPROC_PER_NODE": per_node}
         defaults |= dict.fromkeys(["PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"], unknown)

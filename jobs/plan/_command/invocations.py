@@ -16,6 +16,9 @@ from jobs.plan._command import programs, shell
 from jobs.plan._command.exports import with_plain_exports
 from jobs.plan._command.script_files import LARGEST_SCRIPT, is_shell_script, read_script
 from jobs.plan._command.shell import ASSIGNMENT, Quoting, TooComplexError, Word
+from jobs.plan._command.state import UNKNOWN as UNKNOWN
+from jobs.plan._command.state import ShellState
+from jobs.plan._command.statuses import HiddenBy, Status, goes_on_after
 from jobs.plan._command.values import pasted_text
 from jobs.plan._command.work import MAX_WORK, Work
 from jobs.plan._files.tree import Tree
@@ -23,7 +26,6 @@ from jobs.spec import expressions
 from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.text import decode
 
-UNKNOWN = "\0"  # No word of a real command can have this character.
 OWN_HOST = f"{UNKNOWN}hostname"  # the name or the address of whichever node asks
 _WORK_OF_A_COMMAND = 1024
 _WORK_OF_PARSING = MAX_WORK // LARGEST_SCRIPT  # one character, of code that is given as text
@@ -51,6 +53,7 @@ class Invocation:
     is_conditional: bool = False  # whether some node, or every node, may skip it
     script: str | None = None  # the snapshot's shell script that has it, unless the command does
     line: int = 1
+    hidden_by: HiddenBy | None = None  # what would keep its failure from failing the job
 
     @property
     def program(self) -> str:
@@ -66,7 +69,7 @@ class Invocation:
         return None if path.partition("/")[0] in ("", "..") else path
 
 
-def filled_command(job: BaseJob) -> str | None:
+def filled_command(job: BaseJob, gpus: int | None = None) -> str | None:
     """Return the command with its inputs' values in place, or None if the job has no command."""
     if not isinstance(job, CommandJob):
         return None
@@ -76,11 +79,14 @@ def filled_command(job: BaseJob) -> str | None:
         text = pasted_text(job.inputs.get(slot.name)) if is_fixed else None
         return UNKNOWN if text is None else text
 
-    return with_plain_exports(expressions.substitute(job.command, fill), job, UNKNOWN)
+    return with_plain_exports(expressions.substitute(job.command, fill), job, UNKNOWN, gpus)
 
 
-def find_invocations(job: BaseJob, code: Tree) -> list[Invocation]:
-    """Return the programs that a job starts, in order, as far as its command can be followed."""
+def find_invocations(job: BaseJob, code: Tree, gpus: int | None = None) -> list[Invocation]:
+    """Return the programs that a job starts, in order, as far as its command can be followed.
+
+    With `gpus`, the number on each node, variables such as NPROC_PER_NODE have their real values.
+    """
     variables = job.environment_variables | {"HOSTNAME": OWN_HOST}
     if job.layout.distribution == "pytorch":
         variables |= dict.fromkeys(_SET_BY_PYTORCH, UNKNOWN)
@@ -88,46 +94,11 @@ def find_invocations(job: BaseJob, code: Tree) -> list[Invocation]:
             variables["LOCAL_RANK"] = "0"
     walk = _Walk(code)
     with contextlib.suppress(TooComplexError):
-        walk.run_text(filled_command(job) or "", _Shell(variables, set(variables)))
+        walk.run_text(filled_command(job, gpus) or "", ShellState(variables, set(variables)))
     return walk.found
 
 
 _parse = functools.lru_cache(maxsize=64)(shell.parse)  # A pipeline's steps often share a script.
-
-
-@dataclass
-class _Shell:
-    """What one shell knows at some point in its script."""
-
-    variables: dict[str, str]
-    exported: set[str]
-    arguments: Sequence[str] | None = ("bash",)  # from $0 on, or None if they aren't known
-    functions: dict[str, shell.Script] = field(default_factory=dict)
-    folder: str = "."
-    has_other_variables: bool = False
-    is_conditional: bool = False
-    may_have_left: bool = False  # whether a branch before this point may have ended the script
-    script: str | None = None
-    text: str = ""
-    line: int = 1
-
-    def copy(self) -> "_Shell":
-        """Return a subshell, whose changes don't reach this one."""
-        return replace(
-            self,
-            variables=dict(self.variables),
-            exported=set(self.exported),
-            functions=dict(self.functions),
-        )
-
-    def set(self, name: str, value: str) -> None:
-        """Set a variable. In a branch that may be skipped, it may also keep its earlier value."""
-        self.variables[name] = UNKNOWN if self.is_conditional else value
-
-    def forget_variables(self) -> None:
-        """Account for shell code that we can't read, and that may have set any variable."""
-        self.variables = dict.fromkeys(self.variables, UNKNOWN)
-        self.has_other_variables = True
 
 
 class _Walk:
@@ -138,25 +109,31 @@ class _Walk:
         self._code = code
         self._work = Work()
 
-    def run_text(self, text: str, state: _Shell) -> None:
+    def run_text(self, text: str, state: ShellState) -> None:
         state.text = text
         self._run(_parse(text).script, state)
 
     # Commands
 
-    def _run(self, script: shell.Script, state: _Shell) -> None:
+    def _run(self, script: shell.Script, state: ShellState) -> None:
         outer, follows_test = state.is_conditional, False
+        around = state.status
         with self._work.nested():
-            for pipeline in script:
+            for position, pipeline in enumerate(script):
                 follows_test = follows_test and bool(pipeline[0].follows)
                 state.is_conditional = outer or follows_test or pipeline[0].follows == "||"
+                goes_on = goes_on_after(script, position, at_the_end=around.goes_on)
                 for command in pipeline:
+                    state.status = state.status.placed(
+                        is_piped=around.is_piped or command is not pipeline[-1],
+                        goes_on=goes_on and not state.is_conditional,
+                    )
                     is_apart = len(pipeline) > 1 or command.keyword == "("
                     self._run_command(command, state.copy() if is_apart else state)
                 follows_test = follows_test or _is_test(pipeline[-1])
         state.is_conditional = outer
 
-    def _run_command(self, command: shell.Command, state: _Shell) -> None:
+    def _run_command(self, command: shell.Command, state: ShellState) -> None:
         self._work.add(_WORK_OF_A_COMMAND)
         if command.defines:
             state.functions[command.defines] = command.body
@@ -174,7 +151,7 @@ class _Walk:
         elif not self._run_builtin(command, words, state):
             self._run_program(self._note(words, written, state), command, state)
 
-    def _run_compound(self, command: shell.Command, words: list[str], state: _Shell) -> None:
+    def _run_compound(self, command: shell.Command, words: list[str], state: ShellState) -> None:
         may_be_skipped = command.keyword in _BRANCHES
         if command.keyword == "for":
             state.variables["".join(words[1:2])] = UNKNOWN
@@ -182,7 +159,7 @@ class _Walk:
         state.is_conditional |= may_be_skipped
         self._run(command.body, state)
 
-    def _run_builtin(self, command: shell.Command, words: list[str], state: _Shell) -> bool:
+    def _run_builtin(self, command: shell.Command, words: list[str], state: ShellState) -> bool:
         """Act out a command that only changes the shell, and return whether it is one."""
         if all(map(ASSIGNMENT.match, words)):
             self._assign(words, state)
@@ -201,6 +178,7 @@ class _Walk:
             case ["shift", *_]:
                 state.arguments = None
             case ["set", *rest]:
+                state.status = state.status.with_options(rest)
                 if "--" in rest or not "".join(rest).startswith(("-", "+")):
                     state.arguments = None
                 # From here on every variable is exported, which we don't follow.
@@ -213,17 +191,20 @@ class _Walk:
                 return False
         return True
 
-    def _run_function(self, name: str, arguments: list[str], state: _Shell) -> None:
+    def _run_function(self, name: str, arguments: list[str], state: ShellState) -> None:
         outer, text = state.arguments, state.text
         # It may come from another file, so its commands are placed at the line that calls it.
         state.arguments, state.text = [UNKNOWN, *arguments], ""
         self._run(state.functions[name], state)
         state.arguments, state.text = outer, text
 
-    def _note(self, words: list[str], written: list[str], state: _Shell) -> Invocation:
+    def _note(self, words: list[str], written: list[str], state: ShellState) -> Invocation:
         """Return the invocation of these words, and add it to those found unless it is empty."""
         variables = {k: v for k, v in state.variables.items() if k in state.exported}
         prefix = filter(ASSIGNMENT.match, words[: programs.program_position(words)])
+        status = state.status
+        if "exec" in programs.wrappers_in(words):  # Nothing follows it.
+            status = replace(status, goes_on=False)
         invocation = Invocation(
             words,
             variables | dict(word.split("=", 1) for word in prefix),
@@ -233,6 +214,7 @@ class _Walk:
             state.is_conditional or state.may_have_left,
             state.script,
             state.line,
+            status.hidden_by,
         )
         if words or written:
             self.found.append(invocation)
@@ -241,7 +223,7 @@ class _Walk:
     def _last_program(self) -> str:
         return self.found[-1].program if self.found else ""
 
-    def _run_program(self, call: Invocation, command: shell.Command, state: _Shell) -> None:
+    def _run_program(self, call: Invocation, command: shell.Command, state: ShellState) -> None:
         """Follow a program into the shell code that it runs, and act out a change of folder."""
         words, at = call.words, programs.program_position(call.words)
         program, arguments = call.program, words[at + 1 :]
@@ -253,21 +235,22 @@ class _Walk:
             self._run_in_this_shell(call, arguments, command, state)
         elif programs.is_shell(program):
             given = programs.read_shell_options(words, at + 1)
+            options = words[at + 1 : given.code.start or given.first_argument]
             if given.code:
-                inner = self._child(call, words[given.code.stop :] or ["bash"])
+                inner = self._child(call, words[given.code.stop :] or ["bash"], options)
                 self._run_given_text(words[given.code.start], inner)
             elif given.file and given.first_argument:
-                self._run_file(
-                    call, given.file, self._child(call, words[given.first_argument - 1 :])
-                )
+                inner = self._child(call, words[given.first_argument - 1 :], options)
+                self._run_file(call, given.file, inner)
         elif "/" in program:
             content = read_script(self._code, call.path_of(program))
             if content and is_shell_script(content):
-                self._run_file(call, program, self._child(call, words[at:]))
+                first_line = decode(content, errors="replace").partition("\n")[0]
+                self._run_file(call, program, self._child(call, words[at:], first_line.split()))
         state.may_have_left |= "exec" in words[:at] and bool(program)
 
     def _run_in_this_shell(
-        self, call: Invocation, arguments: Sequence[str], command: shell.Command, state: _Shell
+        self, call: Invocation, arguments: Sequence[str], command: shell.Command, state: ShellState
     ) -> None:
         """Act out `source` or `eval`."""
         outer = state.script, state.text
@@ -279,9 +262,11 @@ class _Walk:
         if not is_followed and not any(ACTIVATION.search(word.text) for word in command.words):
             state.forget_variables()
 
-    def _child(self, call: Invocation, arguments: Sequence[str]) -> _Shell:
+    def _child(
+        self, call: Invocation, arguments: Sequence[str], options: Sequence[str]
+    ) -> ShellState:
         """Return the shell that an invocation starts, with these arguments from `$0` on."""
-        return _Shell(
+        return ShellState(
             dict(call.variables),
             set(call.variables),
             arguments,
@@ -290,16 +275,17 @@ class _Walk:
             may_have_left=call.is_conditional,
             script=call.script,
             line=call.line,
+            status=Status(outer=call.hidden_by).with_options(options),
         )
 
-    def _run_given_text(self, text: str, state: _Shell) -> bool:
+    def _run_given_text(self, text: str, state: ShellState) -> bool:
         """Act out the code of `eval` or `bash -c`, and return whether its start is known."""
         state.text = ""  # Its commands are placed at the line that gives it.
         self._work.add(len(text) * _WORK_OF_PARSING)
         self._run(_parse(text).script, state)
         return not text.startswith(UNKNOWN)
 
-    def _run_file(self, call: Invocation, word: str, state: _Shell) -> bool:
+    def _run_file(self, call: Invocation, word: str, state: ShellState) -> bool:
         """Act out a shell script, and return whether the snapshot has it."""
         path = call.path_of(word)
         content = read_script(self._code, path)
@@ -310,7 +296,7 @@ class _Walk:
 
     # Variables
 
-    def _assign(self, words: Sequence[str], state: _Shell) -> None:
+    def _assign(self, words: Sequence[str], state: ShellState) -> None:
         for word in words:
             found = ASSIGNMENT.match(word)
             if found:
@@ -320,7 +306,7 @@ class _Walk:
             elif UNKNOWN in word:  # as in `export $(cat settings)`
                 state.forget_variables()
 
-    def _expand(self, word: Word, state: _Shell) -> list[str]:
+    def _expand(self, word: Word, state: ShellState) -> list[str]:
         """Return the arguments that a word becomes."""
         match [part for part in word.parts if part.text]:
             case [shell.Variable(text="$@" | "${@}")] if state.arguments:
@@ -331,10 +317,10 @@ class _Walk:
             return [text]
         return text.split()
 
-    def _text_of(self, word: Word, state: _Shell) -> str:
+    def _text_of(self, word: Word, state: ShellState) -> str:
         return "".join(self._expand_part(part, state) for part in word.parts)
 
-    def _expand_part(self, part: shell.Part, state: _Shell) -> str:
+    def _expand_part(self, part: shell.Part, state: ShellState) -> str:
         match part:
             case shell.Text(text="*" | "?" | "~" | "{" | "[", quoting=Quoting.NONE):
                 return UNKNOWN  # It starts a pattern, or stands for a home folder.
@@ -350,7 +336,7 @@ class _Walk:
                 return "".join(f" {self._text_of(word, state)}" for word in words)
         return UNKNOWN
 
-    def _expand_variable(self, variable: shell.Variable, state: _Shell) -> str:
+    def _expand_variable(self, variable: shell.Variable, state: ShellState) -> str:
         name, modifier = variable.name, variable.modifier.text
         value = state.variables.get(name)
         if name.isdecimal() and len(name) < 4:
@@ -367,10 +353,10 @@ class _Walk:
         self._work.add(len(value or ""))
         return value if value is not None and is_plain else UNKNOWN
 
-    def _printed_by(self, script: shell.Script, state: _Shell) -> str:
+    def _printed_by(self, script: shell.Script, state: ShellState) -> str:
         """Act out the commands of `$(...)`, and return what they print."""
         before = len(self.found)
-        self._run(script, replace(state.copy(), text=""))
+        self._run(script, replace(state.copy(), text="", status=Status()))
         match [list(each.words) for each in self.found[before:]]:
             case [["hostname", *_]]:
                 return OWN_HOST

@@ -6,8 +6,8 @@ The flags, their defaults and the variables are those in the source of PyTorch 2
 
 import contextlib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from jobs.findings import Findings, RefusedError
 from jobs.plan._command import programs
@@ -49,6 +49,7 @@ class Launcher:
     flags: dict[str, str]  # those before the script's name, spelt with _ in place of -
     script: str | None = None  # or the module, or the program
     is_complete: bool = True  # False if it may be told more than `flags` has
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)  # its environment
 
     def has(self, *names: str) -> bool:
         """Return whether it is given any of these flags."""
@@ -89,6 +90,7 @@ def find_launcher(command: str) -> Launcher | None:
 def launcher_of(call: Invocation, code: Tree) -> Launcher | None:
     """Return the launcher that is invoked, if any, with what it reads from variables and files."""
     launcher = _find_in(call.words)[1]
+    launcher = launcher and replace(launcher, variables=call.variables)
     if launcher and launcher.name in TORCH:
         values = {name: call.variables.get(f"PET_{name.upper()}") for name in _TORCH_FLAGS}
         defaults = {

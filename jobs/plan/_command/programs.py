@@ -15,6 +15,13 @@ PRINTING_THEIR_ARGUMENTS = (
     "basename", "dirname", "echo", "printf", "readlink", "realpath", "type", "which", "yes",
 )  # fmt: skip
 PRINTING_THEIR_INPUT = ("awk", "cat", "cut", "envsubst", "grep", "head", "sort", "tail", "tr")
+# These neither train nor start a program that might.
+_UTILITIES = (
+    *PRINTING_THEIR_ARGUMENTS, *PRINTING_THEIR_INPUT, "", ":", "cd", "chmod", "cp", "curl", "date",
+    "df", "du", "free", "git", "hostname", "ln", "ls", "mkdir", "mv", "nproc", "nvidia-smi", "pip",
+    "pip3", "popd", "printenv", "pushd", "pwd", "rm", "rsync", "sed", "sleep", "sync", "tar", "tee",
+    "test", "touch", "true", "ulimit", "unzip", "wc", "wget", "activate", "apt-get", "install",
+)  # fmt: skip
 # These take some options or assignments, and then start the program that follows.
 _WRAPPERS = (
     *DECLARING, "builtin", "busybox", "chrt", "command", "conda", "coproc", "doas", "env", "exec",
@@ -68,6 +75,11 @@ def wrappers_in(words: Sequence[str]) -> set[str]:
 
 def is_shell(word: str) -> bool:
     return bool(_SHELL.fullmatch(word))
+
+
+def is_utility(word: str) -> bool:
+    """Return whether a program is one of the common ones that never train, such as `cp`."""
+    return program_name(word) in _UTILITIES
 
 
 def program_name(word: str) -> str:

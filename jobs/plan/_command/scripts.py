@@ -1,33 +1,37 @@
 """Find what would go wrong on a node for a script, a module or a command that has no job file."""
 
+import itertools
 import os
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from jobs.findings import Findings
-from jobs.plan._command import shell
-from jobs.plan._command.invocations import find_invocations
+from jobs.plan._command import programs
+from jobs.plan._command.invocations import UNKNOWN, Invocation, find_invocations
 from jobs.plan._command.launchers import launcher_of
+from jobs.plan._command.processes import may_hide_a_launcher
 from jobs.plan._command.script_files import read_script
+from jobs.plan._command.shell_code import (
+    check_arguments_arrive,
+    check_failure_shows,
+    runs_own_python,
+)
 from jobs.plan._files.tree import Tree
 from jobs.plan._packages.commands import Commands
-from jobs.spec import expressions
+from jobs.spec._script.arguments import key_of
 from jobs.spec._script.entry import Entry, find_module, import_roots
-from jobs.spec.job import BaseJob
+from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.load import Request
-from jobs.spec.script import named_keys
 
 _DISTRIBUTED_CODE = re.compile(
     rb"init_(process_group|device_mesh|distributed)|\b(WORLD_SIZE|RANK|Topology)\b"
     rb"|\b(import|from) +(accelerate|composer|deepspeed|ignite|(pytorch_)?lightning|mmengine"
     rb"|pytorch_accelerated|transformers|trl)\b"
 )
+_UNPACKING = ("curl", "git", "tar", "unzip", "wget")  # These make files that they don't name.
 _ON_EVERY_NODE = (".", "logs", "outputs")
-# A script that sources another may leave its arguments to that one.
-_READS_ARGUMENTS = re.compile(
-    rb"\$\{?!?[@*#1-9]|\b(getopts|source|BASH_ARGV)\b|\bfor \w+\s*(;|do|\n)|(^|[\s;])\. "
-)
-_MARK = "amlstack-argument"
+_OF_THE_SYSTEM = re.compile(r"/(bin|dev|etc|lib|proc|sys|usr)(/.*)?|/(tmp/?)?")
 
 
 def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings) -> None:
@@ -45,8 +49,15 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
         if remedy:
             findings.warn(request.job, f"A node in Azure won't have {value}. {remedy}")
     is_own_python = bool(script.file)
-    if script.is_shell_code:
-        _check_arguments_arrive(request, script, code, findings)
+    if script.is_shell_code and isinstance(job, CommandJob):
+        calls = find_invocations(job, code)
+        for key, path in _typed_arguments(job, calls, code):
+            remedy = _remedy_for_path(key, path, script, code, is_typed=True)
+            if remedy:
+                findings.warn(request.job, f"A node in Azure won't have {path}. {remedy}")
+        check_arguments_arrive(request, script, job, code, findings)
+        if not findings.refused:  # Otherwise the arguments would read as one more statement.
+            check_failure_shows(request, script, calls, code, findings)
         is_own_python = _check_shell_code(request, script, job, code, findings)
     if job.layout.world_size > 1 and is_own_python and not seems_to_join_a_group(code):
         findings.warn(
@@ -70,7 +81,7 @@ def _check_shell_code(
         return False
     if any(launcher_of(call, code) for call in calls):
         return True
-    if job.processes_per_node == 1:
+    if job.processes_per_node == 1 and not any(may_hide_a_launcher(call, code) for call in calls):
         findings.note(
             request.job,
             "It has no launcher, so each node runs one process, however many GPUs it has. For one "
@@ -80,36 +91,33 @@ def _check_shell_code(
     return "RANK" not in entry.text and not any(b"RANK" in script for script in scripts)
 
 
-def _check_arguments_arrive(request: Request, entry: Entry, code: Tree, findings: Findings) -> None:
-    """Report words that are added at the end of shell code, where no program would get them."""
-    placed = {slot.name for slot in expressions.slots(entry.text)}
-    if not request.arguments and named_keys(request) <= placed:
+def _typed_arguments(
+    job: BaseJob, calls: Sequence[Invocation], code: Tree
+) -> Iterator[tuple[str, str]]:
+    """Yield a name for each argument that `--command` itself gives its first script, and its text.
+
+    What an earlier program may have made is left out, and so are the arguments of later scripts.
+    """
+    made = [value for value in job.inputs.values() if isinstance(value, str)]
+    for call in calls:
+        launcher = launcher_of(call, code)
+        if launcher or runs_own_python(call, code):
+            break
+        if may_hide_a_launcher(call, code) or call.program in _UNPACKING:
+            return
+        made += [*call.words, *call.written]
+    else:
         return
-    if entry.file:
-        content = read_script(code, entry.file.relative_to(entry.folder).as_posix())
-        if content is not None and not _READS_ARGUMENTS.search(content):
-            findings.warn(
-                request.job,
-                "The script never reads its arguments, so it ignores those of --data, --output, "
-                '--sweep and --. Pass them on, as in: torchrun train.py "$@"',
-            )
-    elif not _ends_in_a_program(entry.text):
-        findings.refuse(
-            request.job,
-            "Arguments are added at its end, which is a pipe, a comment or the end of a statement. "
-            "Write them in the command, with ${{inputs.NAME}}, ${{outputs.NAME}} or "
-            "${{search_space.NAME}} for those of --data, --output and --sweep.",
-        )
-
-
-def _ends_in_a_program(text: str) -> bool:
-    """Return whether one more word would be an argument of the last pipeline's only program."""
-    try:
-        pipelines = shell.parse(f"{expressions.substitute(text, lambda _: 'x')} {_MARK}").script
-    except shell.TooComplexError:
-        return True
-    words = pipelines[-1][0].words if pipelines and len(pipelines[-1]) == 1 else []
-    return len(words) > 1 and words[-1].text == _MARK
+    words = call.words[programs.program_position(call.words) :]
+    starts = (at for at, word in enumerate(words) if word.endswith(".py") or words[at - 1] == "-m")
+    start = next(starts, len(words))
+    for before, word in itertools.pairwise(words[start:] if not call.script else []):
+        flag, _, value = word.partition("=") if "=" in word else (before, "", word)
+        is_elsewhere = call.folder != "." and not value.startswith("/")
+        is_made = any(value == each or value.startswith(f"{each}/") for each in made if each)
+        if not (UNKNOWN in value or is_elsewhere or is_made or _OF_THE_SYSTEM.fullmatch(value)):
+            is_named = flag.startswith("-") or "=" in word
+            yield key_of(flag.lstrip("-")) if is_named else "data", value
 
 
 def seems_to_join_a_group(code: Tree) -> bool:
@@ -122,7 +130,9 @@ def _own_files(code: Tree) -> list[Path]:
     return [file for name, file in code.items() if not name.startswith("amlstack_runtime/")]
 
 
-def _remedy_for_path(key: str, text: str, script: Entry, code: Tree) -> str | None:
+def _remedy_for_path(
+    key: str, text: str, script: Entry, code: Tree, *, is_typed: bool = False
+) -> str | None:
     """Return the remedy if an argument names a path that only this machine has, or else None."""
     # Unlike Path, os.path doesn't raise on an unknown user or a name that is too long.
     path = os.path.expanduser(text)  # noqa: PTH111
@@ -140,4 +150,9 @@ def _remedy_for_path(key: str, text: str, script: Entry, code: Tree) -> str | No
         name = whole.relative_to(script.folder).as_posix()
         if is_on_a_node(name):
             return f"There it is {name}, so give that."
+    if is_typed:
+        return (
+            f"Write ${{{{inputs.{key}}}}} in its place and add --data {key}=PATH, or for writing "
+            f"${{{{outputs.{key}}}}}."
+        )
     return f"Pass it with --data {key}=PATH, or for writing with --output {key}."

@@ -119,6 +119,7 @@ class Command:
     keyword: str = ""  # what starts a compound command, such as `if` or `(`
     follows: str = ""  # the `&&` or `||` before it, if any
     start: int = 0  # its position in the text, or in the backticks that it stands in
+    end: int = 0
 
 
 Script = list[list[Command]]  # a list of pipelines
@@ -131,6 +132,7 @@ class Parsed:
     script: Script = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)  # comments too
+    open_quote: str = ""  # the quote or backtick that is never closed, if any
 
 
 def parse(text: str) -> Parsed:
@@ -204,6 +206,7 @@ class _Parser:
                 command.body = [[self._command()]]
         elif not self._read_compound(command):
             self._read_words(command)
+        command.end = self._at
         return command
 
     def _read_compound(self, command: Command) -> bool:
@@ -278,7 +281,7 @@ class _Parser:
                 if has_quotes and self._take('"'):
                     # The empty text stands for the quotes, which may have nothing in them.
                     parts += [Text("", Quoting.DOUBLE), *self._parts('"', Quoting.DOUBLE)]
-                    self._take('"')
+                    self._close('"')
                 else:
                     parts.append(self._part(quoting))
         return parts
@@ -290,18 +293,21 @@ class _Parser:
         if found := self._take(r"\\(.)"):
             keeps_backslash = not is_unquoted and found[1] not in '"$\\`'
             return self._text(found[0] if keeps_backslash else found[1], Quoting.ESCAPED)
-        if is_unquoted and (found := self._take(r"'([^']*)'?")):
+        if is_unquoted and (found := self._take(r"'([^']*)")):
+            self._close("'")
             return self._text(found[1], Quoting.SINGLE)
-        if is_unquoted and (found := self._take(r"\$'((?:\\.|[^'\\])*)'?")):
+        if is_unquoted and (found := self._take(r"\$'((?:\\.|[^'\\])*)")):
+            self._close("'")
             return self._text(found[1], Quoting.ESCAPED)
         if self._sees(r"\$\(\(|\$\["):
             return self._arithmetic()
         if self._take(r"[$<>]\(" if is_unquoted else r"\$\("):
             script = self.script(r"\)")
             return Substitution(self._source[start : self._at], script)
-        if found := self._take(r"`((?:\\.|[^`\\])*)`?"):
+        if found := self._take(r"`((?:\\.|[^`\\])*)"):
+            self._close("`")
             inner = _Parser(re.sub(r"\\([$`\\])", r"\1", found[1]), self._parsed, self._depth)
-            return Substitution(found[0], inner.script(r"\Z"))
+            return Substitution(self._source[start : self._at], inner.script(r"\Z"))
         if found := self._take(r"\$\{([#!]?(?:\w+|[@*])?)"):
             modifier = Word(self._parts(r"\}", quoting))
             self._take(r"\}")
@@ -334,6 +340,11 @@ class _Parser:
                     words.append(self._word())
                 self._skip_blanks()
         return Array(self._source[start : self._at], words)
+
+    def _close(self, quote: str) -> None:
+        """Move past a closing quote, or note that the text ends without it."""
+        if not self._take(quote):
+            self._parsed.open_quote = quote
 
     def _skip_blanks(self) -> None:
         """Move past blanks, and past a comment that follows them."""

@@ -2,6 +2,7 @@
 
 import re
 
+from jobs.spec.document import Document
 from jobs.spec.job import BaseJob, CommandJob
 
 LAUNCHER = "python -m amlstack_runtime.launch"
@@ -11,6 +12,11 @@ BEFORE_SHELL_CODE = f'eval "$({BEFORE_PYTHON} --export || echo exit 1)";'
 EXPORTING = re.compile(
     rf'eval "\$\({re.escape(LAUNCHER)} --nodes (?P<nodes>\S+) --export \|\| echo exit 1\)"'
 )
+
+
+def has_no_job_file(command: str, document: Document) -> bool:
+    """Return whether a command was made from flags, so that a remedy must name flags, not YAML."""
+    return LAUNCHER in command and not document.place().lines and not document.place("command").line
 
 
 def runs_shell_code(job: BaseJob) -> bool:

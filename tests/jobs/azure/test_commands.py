@@ -53,4 +53,6 @@ def test_a_command_that_wastes_a_cluster_is_reported(azure):
 
     assert "so some may sit idle" in said("python train.py", 0)
     assert "idle" not in said("torchrun train.py", 0)
+    assert "idle" not in said("make train", 0)
+    assert "would run 8 processes" in said("torchrun --nproc_per_node $NPROC_TOTAL train.py", 0)
     assert "Remove --standalone" in said("torchrun --standalone train.py", 2)

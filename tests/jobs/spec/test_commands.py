@@ -41,6 +41,9 @@ def problems(project, job="", **options):
         ({"job": "train.sh", "set": ["environment_variables.NPROC_PER_NODE=3"]}, 1, 6),
         ({"command": "torchrun --nproc_per_node $(cat rows/a.txt) train.py"}, 1, None),
         ({"command": "python train.py"}, 1, 2),
+        ({"command": "torchrun --nproc_per_node $NPROC_TOTAL train.py"}, 1, 16),
+        ({"command": f"{ACCELERATE.replace('TOTAL', 'PER_NODE')} train.py"}, 1, 4),
+        ({"command": "make train"}, 1, None),
         (
             {"command": "python train.py", "set": ["distribution.process_count_per_instance=4"]},
             4,
@@ -90,12 +93,31 @@ def test_plain_python_in_a_command_is_said_to_run_once_on_a_node(project):
         ({"command": "torchrun --nnodes 3 train.py", "nodes": 2}, "Give it --nnodes $NNODES"),
         ({"command": "torchrun --standalone train.py", "nodes": 2}, "Remove --standalone"),
         ({"command": "accelerate launch train.py", "nodes": 2}, "Give it $ACCELERATE_FLAGS"),
-        ({"command": "python train.py | tee log", "data": ["rows"]}, "added at its end"),
+        (
+            {"command": "set -o pipefail; python train.py | tee log", "data": ["rows"]},
+            "added at its end",
+        ),
         ({"command": "python train.py;", "args": ["a"]}, "added at its end"),
         ({"command": "python train.py # why", "args": ["a"]}, "added at its end"),
         ({"command": "python train.py --data x", "data": ["rows"]}, "and so does --command"),
         ({"command": "bash -c", "args": ["a; touch b"]}, "is read as code"),
-        ({"command": "python train.py ${{inputs.lr}}"}, "isn't declared"),
+        ({"command": "python train.py ${{inputs.lr}}"}, "Give it with --data lr=PATH"),
+        ({"command": "python train.py ${{search_space.lr}}"}, "--sweep lr="),
+        ({"command": "torchrun train.py \\\r\n --lr 3"}, "Windows line ends"),
+        ({"command": "torchrun train.py\n --lr 3"}, "with a backslash"),
+        ({"command": "torchrun train.py --name it's"}, "a ' that is never closed"),
+        ({"command": 'torchrun train.py --name "a', "args": ["b"]}, 'a " that is never closed'),
+        ({"command": "torchrun --standalone --nnodes 1 train.py", "nodes": 2}, "use --nodes 1"),
+        ({"command": "deepspeed train.py", "nodes": 2}, "same script with `torchrun`"),
+        ({"command": "torchrun train.py && echo done", "args": ["a"]}, "go to echo and not to"),
+        ({"command": "python train.py && echo done", "args": ["a"]}, "go to echo and not to"),
+        ({"command": "torchrun train.py && python mine/fit.py", "args": ["a"]}, "to mine/fit.py"),
+        ({"command": "bash -c 'python train.py'", "args": ["a"]}, "doesn't pass them all"),
+        ({"command": """bash -c 'python train.py "$@"'""", "args": ["a"]}, "doesn't pass them all"),
+        ({"command": "bash deaf.sh", "args": ["a"]}, "deaf.sh never reads its arguments"),
+        ({"command": "torchrun train.py | tee outputs/log"}, "set -o pipefail"),
+        ({"command": "bash train.sh 2>&1 | tee outputs/log"}, "set -o pipefail"),
+        ({"command": "python -m mine.fit; echo done"}, "set -e"),
     ],
 )
 def test_a_mistake_is_named(project, options, said):
@@ -106,8 +128,56 @@ def test_a_mistake_is_named(project, options, said):
     assert said in finding
 
 
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ('torchrun train.py "$@"\necho done', "run.sh:1: warning: The shell goes on"),
+        ('#!/bin/bash -e\ntorchrun train.py "$@"\necho done', "set -e"),
+        ('set -e\ntorchrun train.py "$@" | tee log', "set -o pipefail"),
+        ('log() { echo "$1"; }\nlog start\ntorchrun train.py', "never reads its arguments"),
+        ("source settings.sh\ntorchrun train.py", "never reads its arguments"),
+        ('MASTER_ADDR=localhost\ntorchrun --master_addr $MASTER_ADDR train.py "$@"', "Don't set"),
+        ('NNODES=1\ntorchrun --nnodes $NNODES train.py "$@"', "Don't set NNODES"),
+        ('set -euo pipefail\ntorchrun train.py "$@" | tee log\necho done', None),
+        ('torchrun train.py "$@" | tee log\nexit ${PIPESTATUS[0]}', None),
+        ('torchrun train.py "$@"\nstatus=$?\necho done\nexit $status', None),
+        ('torchrun train.py "$@" || false\n', None),
+        ('exec torchrun train.py "$@"\necho unreachable', None),
+        ('if true; then torchrun train.py "$@"; else echo no; fi', None),
+        ('main() { torchrun train.py "$@"; }\nyes | head -1\nmain "$@"', None),
+    ],
+)
+def test_a_shell_script_is_warned_of_only_what_it_does_wrong(project, script, said):
+    project.write("settings.sh", "A=1")
+    project.write("run.sh", script)
+    found = problems(project, job="run.sh", args=["a"], nodes=2)
+    assert [said in each for each in found] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "python mine/fit.py; torchrun train.py",
+        "python mine/fit.py && python train.py",
+        """bash -ec 'python train.py "$@"; echo done' bash""",
+        """python train.py --name "it's" --to /dev/null""",
+    ],
+)
+def test_a_sound_command_gets_no_warning(project, command):
+    assert problems(project, command=command, args=["a"]) == []
+
+
+def test_a_local_path_in_a_command_is_reported_unless_the_command_makes_it(project, tmp_path):
+    old = tmp_path / "old"
+    old.mkdir()
+    for flag in ("--rows ", "--rows="):
+        (finding,) = problems(project, command=f"torchrun train.py {flag}{old}")
+        assert f"won't have {old}. Write ${{{{inputs.rows}}}}" in finding
+    assert problems(project, command=f"mkdir {old} && torchrun train.py --rows {old}") == []
+
+
 def test_a_placed_value_may_precede_a_pipe(project):
-    command = "python train.py ${{inputs.data}} ${{outputs.model}} | tee outputs/log"
+    command = "set -o pipefail; python train.py ${{inputs.data}} ${{outputs.model}} | tee log"
     assert problems(project, command=command, data=["rows"]) == []
     assert project.plan(job=None, command=command, data=["rows"]).job.command.endswith(command)
 
