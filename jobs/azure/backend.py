@@ -13,28 +13,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jobs.azure._preflight import pinning
-from jobs.azure._preflight.checks import preflight
 from jobs.azure._preflight.clusters import find_target
 from jobs.azure._preflight.secrets import JobSecrets
+from jobs.azure._preflight.stages import Preflight
 from jobs.azure._service.prefetch import Lookup, prefetch
 from jobs.azure._service.shared_session import SharedSession
 from jobs.backend import DEFAULT_EXPERIMENT, Aspect, MetricPoint, OnSubmitting, Run, Status
 from jobs.data.assets import Assets, AssetVersion
-from jobs.findings import Finding, Findings, RefusedError, refusal
-from jobs.plan._files.sources import Sources
-from jobs.plan.counts import on_nodes
+from jobs.findings import Finding, Findings, RefusedError
 from jobs.plan.plan import AnyPlan, Plan
-from jobs.plan.planner import AnyDraft, Draft, map_drafts
+from jobs.plan.planner import AnyDraft
 from jobs.progress import Progress
 from jobs.spec._containers import StepName
-from jobs.spec.document import Document, Place
 from jobs.spec.job import BaseJob
 from jobs.stacks.outputs import Stack
 
 if TYPE_CHECKING:
     from infra.outputs import StackOutputs
-    from jobs.azure._preflight.quota import Quota
     from jobs.azure._results.history import RunHistory
     from jobs.azure._results.logs import RankLog
     from jobs.azure._results.models import AzureModels
@@ -67,8 +62,10 @@ class AzureBackend:
         self._home, self._progress = home, progress
         self._shared_session = SharedSession(stack, session)
         self._secrets = JobSecrets(stack, lambda: self.vault)
+        self._preflight = Preflight(
+            stack, self.assets, self._secrets, lambda: self._unchecked_workspace
+        )
         self._logs: dict[tuple[str, int], RankLog] = {}  # by job and rank
-        self._quota_in = functools.cache(self._read_quota)
 
     def fresh(self) -> "AzureBackend":
         """Return a back end for the same stack that shares only this one's login and connections.
@@ -112,11 +109,6 @@ class AzureBackend:
 
         return RunHistory(self.workspace, self.stack, self._stack.chosen_by)
 
-    def _read_quota(self, location: str) -> "Quota":
-        from jobs.azure._preflight.quota import Quota
-
-        return Quota(self._unchecked_workspace.session, self._outputs.subscription_id, location)
-
     # Checking a job
 
     @property
@@ -133,78 +125,13 @@ class AzureBackend:
         """Return the draft with its clusters chosen and its assets pinned, and check it."""
         # Without a name, the SDK would name the experiment after the current folder.
         draft = draft.with_job(experiment_name=draft.job.experiment_name or DEFAULT_EXPERIMENT)
-        check = functools.partial(preflight, is_current=not self._stack.file)
-        draft = map_drafts(
-            draft,
-            findings,
-            lambda each: check(self.assets.pin(each, findings), self._outputs, findings),
-        )
-        draft = map_drafts(draft, findings, lambda each: self._secrets.check(each, findings))
-        if dry_run:
-            draft = draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
-        if findings.refused:
-            return draft
-        if dry_run:
-            return draft.map_jobs(lambda _, each: self._secrets.with_fetching(each))
-        prefetch(self._preflight_lookups(draft), first=lambda: self.workspace)
-        draft = map_drafts(
-            draft, findings, lambda each: pinning.pin(each, self.workspace, findings)
-        )
-        for each in draft.all_jobs.values():
-            self._check_quota(each, findings)
-            self._secrets.check_in_vault(each, findings)
-        if draft.job.name and self.workspace.find_job(draft.job.name.lower()):
-            findings.refuse(
-                draft.document.where("name"),
-                "A job of this name exists. Remove it to have one made.",
-            )
-        return draft
-
-    def _preflight_lookups(self, draft: AnyDraft) -> list[Lookup]:
-        """Return all the lookups that can be made before anything is staged."""
-        workspace, drafts = self._unchecked_workspace, draft.all_jobs.values()
-        used = (asset for each in drafts for _, asset in self.assets.used_by(each.job))
-        uris = {workspace.our_files, *(asset.declared.path for asset in used)}
-        folders = [functools.partial(workspace.folder, uri) for uri in uris]
-        quota = functools.partial(self._quota_in, self._outputs.location)
-        secrets = self._secrets.lookups(each.job for each in drafts)
-        return [quota, *folders, *secrets, *pinning.lookups(drafts, workspace)]
-
-    def _check_quota(self, draft: Draft, findings: Findings) -> None:
-        target = find_target(draft.job, self._outputs)
-        if target:
-            where, cluster = draft.document.where("resources", "instance_count"), target.cluster
-            quota = self._quota_in(cluster.location or self._outputs.location)
-            needs = (cluster.size, cluster.priority, draft.job.nodes)
-            quota.check(where, *needs, findings, expects_access=self._outputs.made_by_pulumi)
+        return self._preflight.of_draft(draft, findings, dry_run=dry_run)
 
     def plan_to_repeat(self, name: str, findings: Findings, nodes: int | None = None) -> AnyPlan:
         """Return an earlier job's plan, checked against the stack as it is now."""
         from jobs.azure._results.reruns import stored_plan_of
 
-        stored = stored_plan_of(self._history, name)
-        # There is no job file, so each finding is placed at the job's name.
-        document = Document({}, {(): Place(name, Path.cwd())})
-
-        def checked(step: StepName, plan: Plan) -> Plan:
-            job, logical = plan.job, stored.logical_clusters.get(step)
-            # Only Pulumi replaces a cluster by one with another name in Azure.
-            if logical and self._outputs.made_by_pulumi and not find_target(job, self._outputs):
-                cluster = self._outputs.clusters.get(logical)
-                if not cluster:
-                    raise refusal(
-                        name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
-                    )
-                findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
-                job = job.replace(compute=logical)
-            draft = Draft(job, document, Sources(None, None, None), step)
-            draft = self._secrets.check(preflight(draft, self._outputs, findings), findings)
-            self._check_quota(draft, findings)
-            if not findings.refused:
-                self._secrets.check_in_vault(draft, findings)
-            return Plan(draft.job, plan.versions)
-
-        return on_nodes(stored.plan, nodes).map_jobs(checked)
+        return self._preflight.of_rerun(name, stored_plan_of(self._history, name), nodes, findings)
 
     # Submitting it
 

@@ -4,6 +4,7 @@ import math
 
 from jobs.findings import Findings, suggest
 from jobs.spec import expressions
+from jobs.spec._script.launch import has_no_job_file
 from jobs.spec.document import Document
 from jobs.spec.sweep import SWEEP_FLAG, UNSAMPLED, SweepJob
 
@@ -30,7 +31,10 @@ def sweep_as_inputs(document: Document, findings: Findings) -> None:
             return str(slot)
         if slot.name in space:
             return str(expressions.Slot("inputs", slot.name))
-        remedy = suggest(slot.name, space, "Add it under search_space.")
+        remedy = "Add it under search_space."
+        if has_no_job_file(str(command), document):
+            remedy = f"Give its values with {SWEEP_FLAG} {slot.name}=A,B."
+        remedy = suggest(slot.name, space, remedy)
         findings.refuse(
             document.where_in_text(("command",), f"search_space.{slot.name}"),
             f"The command uses {slot}, which isn't declared. {remedy}",

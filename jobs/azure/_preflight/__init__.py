@@ -2,5 +2,5 @@
 
 `checks` needs only the stack's outputs, and so also serves a dry run. It draws on `clusters`,
 `processes`, `gpu_builds` and the plan's objections, and for a team's own workspace on
-`own_computes`. After it, `pinning`, `quota` and `secrets` ask Azure.
+`own_computes`. After it, `pinning`, `quota` and `secrets` ask Azure. `stages` runs them all.
 """

@@ -1,0 +1,120 @@
+"""Put the preflight's checks in order: first those that ask Azure nothing, and then the rest."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jobs.azure._preflight import pinning
+from jobs.azure._preflight.checks import preflight
+from jobs.azure._preflight.clusters import find_target
+from jobs.azure._preflight.secrets import JobSecrets
+from jobs.azure._service.prefetch import Lookup, prefetch
+from jobs.data.assets import Assets
+from jobs.findings import Findings, refusal
+from jobs.plan._files.sources import Sources
+from jobs.plan.counts import on_nodes
+from jobs.plan.plan import AnyPlan, Plan
+from jobs.plan.planner import AnyDraft, Draft, map_drafts
+from jobs.spec._containers import StepName
+from jobs.spec.document import Document, Place
+from jobs.stacks.outputs import Stack
+
+if TYPE_CHECKING:
+    from jobs.azure._preflight.quota import Quota
+    from jobs.azure._service.workspace import Workspace
+    from jobs.azure._submit.plans import StoredPlan
+
+
+class Preflight:
+    """The checks of one operation's jobs. `open_workspace` logs in, so a dry run never calls it."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        assets: Assets,
+        secrets: JobSecrets,
+        open_workspace: Callable[[], "Workspace"],
+    ) -> None:
+        self._stack, self._outputs = stack, stack.outputs
+        self._assets, self._secrets, self._open_workspace = assets, secrets, open_workspace
+        self._quota_in = functools.cache(self._read_quota)
+
+    def of_draft(self, draft: AnyDraft, findings: Findings, *, dry_run: bool) -> AnyDraft:
+        """Return the draft with its clusters chosen and its assets pinned, and check it."""
+        check = functools.partial(preflight, is_current=not self._stack.file)
+        draft = map_drafts(
+            draft,
+            findings,
+            lambda each: check(self._assets.pin(each, findings), self._outputs, findings),
+        )
+        draft = map_drafts(draft, findings, lambda each: self._secrets.check(each, findings))
+        if dry_run:
+            draft = draft.map_jobs(lambda _, each: pinning.note_unpinned(each, findings))
+        if findings.refused:
+            return draft
+        if dry_run:
+            return draft.map_jobs(lambda _, each: self._secrets.with_fetching(each))
+        workspace = self._open_workspace()
+        # Reading it first gives a missing role and a missing workspace each their own message.
+        prefetch(self._lookups(draft), first=workspace.read)
+        draft = map_drafts(draft, findings, lambda each: pinning.pin(each, workspace, findings))
+        for each in draft.all_jobs.values():
+            self._check_quota(each, findings)
+            self._secrets.check_in_vault(each, findings)
+        if draft.job.name and workspace.find_job(draft.job.name.lower()):
+            findings.refuse(
+                draft.document.where("name"),
+                "A job of this name exists. Remove it to have one made.",
+            )
+        return draft
+
+    def _lookups(self, draft: AnyDraft) -> list[Lookup]:
+        """Return all the lookups that can be made before anything is staged."""
+        workspace, drafts = self._open_workspace(), draft.all_jobs.values()
+        used = (asset for each in drafts for _, asset in self._assets.used_by(each.job))
+        uris = {workspace.our_files, *(asset.declared.path for asset in used)}
+        folders = [functools.partial(workspace.folder, uri) for uri in uris]
+        quota = functools.partial(self._quota_in, self._outputs.location)
+        secrets = self._secrets.lookups(each.job for each in drafts)
+        return [quota, *folders, *secrets, *pinning.lookups(drafts, workspace)]
+
+    def _check_quota(self, draft: Draft, findings: Findings) -> None:
+        target = find_target(draft.job, self._outputs)
+        if target:
+            where, cluster = draft.document.where("resources", "instance_count"), target.cluster
+            quota = self._quota_in(cluster.location or self._outputs.location)
+            needs = (cluster.size, cluster.priority, draft.job.nodes)
+            quota.check(where, *needs, findings, expects_access=self._outputs.made_by_pulumi)
+
+    def of_rerun(
+        self, name: str, stored: "StoredPlan", nodes: int | None, findings: Findings
+    ) -> AnyPlan:
+        """Return an earlier job's plan, checked against the stack as it is now."""
+        # There is no job file, so each finding is placed at the job's name.
+        document = Document({}, {(): Place(name, Path.cwd())})
+
+        def checked(step: StepName, plan: Plan) -> Plan:
+            job, logical = plan.job, stored.logical_clusters.get(step)
+            # Only Pulumi replaces a cluster by one with another name in Azure.
+            if logical and self._outputs.made_by_pulumi and not find_target(job, self._outputs):
+                cluster = self._outputs.clusters.get(logical)
+                if not cluster:
+                    raise refusal(
+                        name, f"Its cluster {logical} is gone. Enable it, and run `pulumi up`."
+                    )
+                findings.warn(name, f"{logical} has been replaced, and is now {cluster.size.name}.")
+                job = job.replace(compute=logical)
+            draft = Draft(job, document, Sources(None, None, None), step)
+            draft = self._secrets.check(preflight(draft, self._outputs, findings), findings)
+            self._check_quota(draft, findings)
+            if not findings.refused:
+                self._secrets.check_in_vault(draft, findings)
+            return Plan(draft.job, plan.versions)
+
+        return on_nodes(stored.plan, nodes).map_jobs(checked)
+
+    def _read_quota(self, location: str) -> "Quota":
+        from jobs.azure._preflight.quota import Quota
+
+        return Quota(self._open_workspace().session, self._outputs.subscription_id, location)
