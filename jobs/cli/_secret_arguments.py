@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 
-from jobs.spec._tokens import without_tokens
+from jobs._tokens import without_tokens
 
 # These are the errors in which argparse quotes what was typed.
 _QUOTING_ERROR = re.compile(

@@ -4,11 +4,11 @@ import dataclasses
 import os
 from collections.abc import Iterator
 
+from jobs._tokens import kind_of_token_in
 from jobs.findings import Findings
 from jobs.plan._files.sources import Sources
 from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec import _secrets
-from jobs.spec._tokens import kind_of_token_in
 from jobs.spec.document import Document, KeyPath, dotted
 from jobs.spec.job import BaseJob, is_remote
 from jobs.spec.load import LoadedJob

@@ -9,8 +9,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
+from jobs._tokens import kind_of_token_in
 from jobs.findings import refusal
-from jobs.spec._tokens import kind_of_token_in
 from jobs.spec.job import BaseJob, CommandJob
 
 NODE_SCRIPT = "amlstack_runtime/_secrets.py"
