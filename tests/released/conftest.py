@@ -1,6 +1,9 @@
 import io
+import json
+import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +23,18 @@ def release(tmp_path_factory, git):
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture
+def as_released(release):
+    """The variables with which `python -m jobs` is the release's."""
+    return {"PYTHONPATH": f"{release}{os.pathsep}{os.environ['PYTHONPATH']}"}
+
+
+@pytest.fixture
+def as_released_on_azure(as_released, azure, tmp_path):
+    """The same, with the stand-in's cloud less the key that the release doesn't know."""
+    cloud = json.loads(Path(os.environ["AMLSTACK_CLOUD"]).read_text())
+    del cloud["vault_endpoint"]
+    (tmp_path / "cloud.json").write_text(json.dumps(cloud))
+    return as_released | {"AMLSTACK_CLOUD": str(tmp_path / "cloud.json")}

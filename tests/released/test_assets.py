@@ -1,6 +1,5 @@
 """Assets that the release staged: whole ones stay valid, and `data push` notices the others."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -36,14 +35,9 @@ backend.stage(backend.assets.named("things"))
 
 
 @pytest.fixture
-def push_as_released(azure, release, tmp_path):
-    cloud = json.loads(Path(os.environ["AMLSTACK_CLOUD"]).read_text())
-    del cloud["vault_endpoint"]  # which the release doesn't know
-    (tmp_path / "cloud.json").write_text(json.dumps(cloud))
-
+def push_as_released(azure, as_released_on_azure):
     def push(meddling="", check=True):
-        env = os.environ | {"PYTHONPATH": f"{release}{os.pathsep}{os.environ['PYTHONPATH']}"}
-        env["AMLSTACK_CLOUD"] = str(tmp_path / "cloud.json")
+        env = os.environ | as_released_on_azure
         return subprocess.run([sys.executable, "-c", PUSH, meddling], env=env, check=check)
 
     declare(azure, "data")

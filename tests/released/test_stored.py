@@ -1,7 +1,5 @@
 """What the release stored opens whole today. The release itself runs the jobs here."""
 
-import os
-
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -40,12 +38,6 @@ SWEEP = """
     """  # noqa: E501
 
 
-@pytest.fixture
-def as_released(release):
-    """The variables with which `python -m jobs` is the release's."""
-    return {"PYTHONPATH": f"{release}{os.pathsep}{os.environ['PYTHONPATH']}"}
-
-
 def is_within(old, new):
     """A release may add keys, and changes none."""
     if isinstance(old, dict):
@@ -71,12 +63,12 @@ def test_local_jobs_are_shown_reused_and_resumed(local, as_released):
     assert local.json("rerun", failed["name"], "--resume")["metrics"] == {"starts": 2}
 
 
-def test_plans_in_azure_are_rerun_and_keep_their_keys(azure, as_released):
+def test_plans_in_azure_are_rerun_and_keep_their_keys(azure, as_released_on_azure):
     azure.project.job("command: ls")
     azure.project.write("pipeline.yml", PIPELINE)
     for file in ("job.yml", "pipeline.yml"):
         flags = ("--stack-outputs", "dev.json", "--detach")
-        old = azure.project.json("submit", file, *flags, env=as_released)
+        old = azure.project.json("submit", file, *flags, env=as_released_on_azure)
         again = azure.json("rerun", old["name"], "--detach")
         submitted = azure.json("submit", file, "--detach")
         keys = {
