@@ -5,19 +5,10 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
-from amlstack import (
-    _following,
-    _outputs,
-    _registering,
-)
+from amlstack import _following, _outputs, _registering
 from amlstack._accepting import Accepted
 from amlstack._client_base import ClientBase
-from amlstack._options import (
-    StrPath,
-    as_path,
-    as_words,
-    name_of,
-)
+from amlstack._options import StrPath, as_path, as_words, name_of
 from amlstack._registering import RegisteredModel
 from amlstack._reporting import refusing_file_errors
 from jobs import settings

@@ -4,20 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from amlstack import (
-    _connecting,
-    _preparing,
-    _secrets,
-)
+from amlstack import _connecting, _preparing, _secrets
 from amlstack._client_base import ClientBase
 from amlstack._connecting import Connection
-from amlstack._options import (
-    Pairs,
-    StrPath,
-    as_path,
-    as_request,
-    as_words,
-)
+from amlstack._options import Pairs, StrPath, as_path, as_request, as_words
 from amlstack._reporting import refusing_file_errors
 from amlstack._results import BuiltImage, Diagnosis, PushedAsset
 from amlstack._secrets import Secret

@@ -1,12 +1,14 @@
 """What the client's methods return, where that isn't a Run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobs.findings import Finding, Level
-from jobs.plan._command.processes import Processes
 from jobs.plan.job_file import dump_yaml
 from jobs.plan.plan import AnyPlan, Versions
+
+if TYPE_CHECKING:
+    from jobs.plan._command.processes import Processes
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class DryRun:
     stack: str
     _plan: AnyPlan = field(repr=False)
     _file_to_keep: str | None = field(default=None, repr=False)
-    _processes: Processes | None = field(default=None, repr=False)
+    _processes: "Processes | None" = field(default=None, repr=False)
 
     def __repr__(self) -> str:
         return f"DryRun(stack={self.stack!r}, versions={self.versions!r}, job={self.job!r})"

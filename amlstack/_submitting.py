@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from amlstack._kept_file import with_processes_stated
 from amlstack._results import DryRun
 from jobs.backend import Backend, OnSubmitting, Run, Status, UnconfirmedCreationError
 from jobs.findings import Finding, Findings, Level, RefusedError
-from jobs.plan._command.processes import count_processes
 from jobs.plan.job_file import dump_yaml
 from jobs.plan.plan import AnyPlan
 from jobs.plan.planner import AnyDraft, draft_plan, has_preflight, warn_of_objections
@@ -58,6 +56,10 @@ def dry_run(
     backend: Backend, request: Request, home: Path, report: Report, *, force: bool
 ) -> DryRun:
     """Plan a job without asking Azure anything."""
+    # At the top, these would slow every verb's start.
+    from amlstack._kept_file import with_processes_stated
+    from jobs.plan._command.processes import count_processes
+
     asked, plan = plan_job(backend, request, home, report, force=force, dry_run=True)
     one, processes = asked.all_jobs.get(None), None
     if one:
