@@ -272,4 +272,6 @@ class Client(JobMethods, SetupMethods):
             options.get("link"),
             report=None if dry_run else self._report,
         )
-        return backend, as_request(job or backend.default_job, options)
+        if not job and options.get("module") is None and options.get("command") is None:
+            job = backend.default_job
+        return backend, as_request(job, options)

@@ -54,8 +54,8 @@ def connect(
     if earlier and not Address.of(outputs).may_mean(earlier):
         was = f"{earlier.workspace} in {earlier.resource_group}"
         findings.note(name, f"It meant {was}, whose vault and default compute are forgotten.")
-    elif earlier and _saved.describe_changes(earlier, outputs):
-        findings.note(name, f"Since it was saved: {_saved.describe_changes(earlier, outputs)}.")
+    elif earlier and (changes := _saved.describe_changes(earlier, outputs)):
+        findings.note(name, f"Since it was saved: {changes}.")
     choices = {
         "secrets_vault": outputs.secrets_vault if vault is None else vault or None,
         "default_cluster": _default_compute(outputs, compute, findings),

@@ -12,7 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 from jobs.backend import Run
 from jobs.findings import refusal, suggest
 from jobs.plan.plan import Env
-from jobs.shipped import builtin_names
 from jobs.spec.load import Request
 
 StrPath = str | os.PathLike[str]
@@ -109,8 +108,7 @@ def _label(job: StrPath | None, options: JobOptions) -> str:
             raise TypeError("Give a job, a `module` or a `command`.")
         return os.path.expanduser(job)  # noqa: PTH111, as Path would drop a leading ./
     label = "--command" if module is None else f"-m {module}"
-    # A built-in job's name is what the client gives where its caller names no job.
-    if (job and job not in builtin_names()) or None not in (module, command):
+    if job or None not in (module, command):
         raise refusal(label, "Give only one of a job, a module and a command.")
     return label
 

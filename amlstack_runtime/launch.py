@@ -95,11 +95,16 @@ def launcher_variables(
     return kept | {"NNODES": str(nodes), "NPROC_TOTAL": str(total), "ACCELERATE_FLAGS": flags}
 
 
+def import_roots(code: Path) -> list[Path]:
+    """Return the folders of a job's code that go on Python's path, with a package's `src`."""
+    is_package = any((code / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    return [code, code / "src"] if is_package else [code]
+
+
 def python_path(code: Path) -> str:
     """Return a PYTHONPATH that finds the project's packages, as `pip install -e .` would."""
-    is_package = any((code / name).is_file() for name in ("pyproject.toml", "setup.py"))
-    folders = [code, code / "src"] if is_package else [code]
-    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, folders)]))
+    folders = map(str, import_roots(code))
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *folders]))
 
 
 def main(arguments: list[str]) -> None:

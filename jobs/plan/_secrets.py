@@ -31,8 +31,6 @@ def check_secrets(loaded: LoadedJob, sources: Sources, findings: Findings) -> So
             "snapshot. Check the code out, and name that folder.",
         )
         return sources
-    for where, message in values_in_files(job, document, sources):
-        findings.warn(where, message)
     script = {_secrets.NODE_SCRIPT: PACKAGES_FOLDER / _secrets.NODE_SCRIPT}
     return dataclasses.replace(sources, code=(sources.code or {}) | script)
 

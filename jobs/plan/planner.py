@@ -17,7 +17,7 @@ from jobs.plan._files.sources import SourceFinder, Sources
 from jobs.plan._files.tree import all_files
 from jobs.plan._loading import load_request
 from jobs.plan._packages.comparison import check_imports
-from jobs.plan._secrets import check_secrets
+from jobs.plan._secrets import check_secrets, values_in_files
 from jobs.plan.counts import follow_node_count
 from jobs.plan.plan import AnyPlan
 from jobs.spec._containers import JobWithSteps, OneJob, StepName
@@ -111,6 +111,8 @@ def draft_plan(request: Request, findings: Findings, hardware: Hardware | None =
             if not has_preflight(hardware):
                 for objection in find_objections(job, one.document, sources):
                     findings.warn(objection.where, objection.message)
+                for file, message in values_in_files(job, one.document, sources):
+                    findings.warn(file, message)
         return Draft(job.replace(additional_includes=[]), one.document, sources, step)
 
     if isinstance(loaded, LoadedJob):

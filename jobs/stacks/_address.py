@@ -11,10 +11,12 @@ from infra.outputs import StackOutputs
 from jobs.findings import RefusedError, refusal
 from jobs.spec.text import decode
 
+PROVIDER = "providers/Microsoft.MachineLearningServices"
 # Each of these becomes part of a URL.
 _GROUP = re.compile(r"[-\w.()]{0,89}[-\w()]")
 _WORKSPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
-_VAULT = re.compile(r"(?:https://)?([A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9])(?:\.vault\.[a-z.]+/?)?")
+VAULT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9]")
+_VAULT = re.compile(rf"(?:https://)?({VAULT_NAME.pattern})(?:\.vault\.[a-z.]+/?)?")
 _RESOURCE_ID = re.compile(
     r"(?i)/subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/[^/]+/workspaces/([^/]+)/?"
 )
@@ -83,6 +85,14 @@ class Address:
         if not _GROUP.fullmatch(group) or not _WORKSPACE.fullmatch(workspace):
             raise refusal(str(file), f"{group!r} and {workspace!r} name no workspace. {remedy}")
         return cls(group, workspace, subscription)
+
+    @property
+    def resource_id(self) -> str:
+        """The workspace's path in Resource Manager, for an address with its subscription's id."""
+        return (
+            f"/subscriptions/{self.subscription}/resourceGroups/{self.resource_group}"
+            f"/{PROVIDER}/workspaces/{self.workspace}"
+        )
 
     @property
     def flags(self) -> list[str]:

@@ -5,6 +5,7 @@ A job goes to any of them as `az ml job create` would send it, with whatever che
 
 from infra.outputs import OtherCompute, StackOutputs
 from jobs.findings import Findings
+from jobs.stacks._address import Address
 
 _KINDS = {
     "AmlCompute": "a cluster whose settings can't be read",
@@ -22,10 +23,7 @@ def compute_names(outputs: StackOutputs) -> list[str]:
 
 def find_compute(name: str, outputs: StackOutputs) -> str | None:
     """Return the compute that a name or a resource's id means. Azure ignores letter case."""
-    prefix = (
-        f"/subscriptions/{outputs.subscription_id}/resourceGroups/{outputs.resource_group}"
-        f"/providers/Microsoft.MachineLearningServices/workspaces/{outputs.workspace}/computes/"
-    )
+    prefix = f"{Address.of(outputs).resource_id}/computes/"
     wanted = name.lower().removeprefix(prefix.lower())
     return next((each for each in compute_names(outputs) if each.lower() == wanted), None)
 

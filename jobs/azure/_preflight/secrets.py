@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from jobs.azure._preflight.clusters import compute_name, find_target
-from jobs.azure._preflight.own_computes import find_compute
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.prefetch import Lookup
 from jobs.azure._service.stack_vault import vault_name_of
@@ -36,10 +35,8 @@ class JobSecrets:
         variable = next(iter(secrets_of(draft.job)), None)
         if not variable:
             return draft
-        where, outputs = (
-            draft.document.where("environment_variables", variable),
-            self._stack.outputs,
-        )
+        where = draft.document.where("environment_variables", variable)
+        outputs = self._stack.outputs
         try:
             self._fetch_options()
         except RefusedError as refused:
@@ -47,8 +44,7 @@ class JobSecrets:
         for file, message in values_in_files(draft.job, draft.document, draft.sources):
             findings.refuse(file, message)
         target, name = find_target(draft.job, outputs), compute_name(draft.job, outputs)
-        other = outputs.other_computes.get(find_compute(name or "", outputs) or "")
-        compute = target.cluster if target else other
+        compute = target.cluster if target else outputs.other_computes.get(name or "")
         if compute and not compute.has_identity:
             findings.refuse_unless_forced(
                 where,
@@ -72,10 +68,8 @@ class JobSecrets:
         from jobs.azure._service.vault import NoSuchVaultError
 
         for variable, name in secrets_of(draft.job).items():
-            where, listing = (
-                draft.document.where("environment_variables", variable),
-                self._listing(),
-            )
+            where = draft.document.where("environment_variables", variable)
+            listing = self._listing()
             if isinstance(listing, NoSuchVaultError):
                 findings.refuse_unless_forced("", listing.findings[0].message)
             elif isinstance(listing, RefusedError):  # The nodes may be let in where we aren't.

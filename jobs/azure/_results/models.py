@@ -36,7 +36,6 @@ _MOST_FILES = 1500  # Azure's documented limit for one version
 _MOST_TRIES = 10
 _ASSET_TYPES = {"custommodel": CUSTOM, "mlflowmodel": MLFLOW, "tritonmodel": TRITON}
 _ASSET_ID = re.compile(r".*/workspaces/[^/]+/\w+/([^/]+)/versions/([^/]+)")
-_PIPELINE_OUTPUT = re.compile(r"\$\{\{parent\.outputs\.(\w+)\}\}")
 _OtherAsEmpty = BeforeValidator(lambda value: value if isinstance(value, dict) else {})
 
 
@@ -79,12 +78,9 @@ class AzureModels:
             assets = data.assets if data else {}
             types = {key: _ASSET_TYPES.get((a.type or "").lower()) for key, a in assets.items()}
             return Outline({key: types.get(key) for key in job.output_names})
-        ports, sources = self._definition(run).outputs, {}
-        for name, step in reply.properties.jobs.items():
-            for key, output in step.outputs.items():
-                bound = _PIPELINE_OUTPUT.fullmatch(output.value or "")
-                if bound:
-                    sources[bound[1]] = Source(name, key)
+        ports = self._definition(run).outputs
+        bound = {key: job.description.source_of(key) for key in job.output_names}
+        sources = {key: Source(*source) for key, source in bound.items() if source}
         return Outline({key: ports[key].job_output_type for key in job.output_names}, sources)
 
     def files(self, output: JobOutput) -> list[str] | None:

@@ -20,13 +20,13 @@ from infra.outputs import ClusterOutput, OtherCompute, StackOutputs
 from jobs.azure._service import discovery_replies as models
 from jobs.azure._service.account import Account, find_account
 from jobs.azure._service.cloud import CLOUDS, current_cloud
+from jobs.azure._service.our_files import SYSTEM_DATASTORE
 from jobs.azure._service.replies import UnreadableReplyError, parse
 from jobs.azure._service.session import Session, status_behind
 from jobs.azure._service.workspace import WORKSPACES_API
 from jobs.findings import RefusedError, refusal
-from jobs.stacks._address import Address
+from jobs.stacks._address import PROVIDER, Address
 
-_PROVIDER = "providers/Microsoft.MachineLearningServices"
 _SIZES_API = {"api-version": "2023-08-01-preview"}  # as `az ml compute list-sizes` asks
 _REGISTRIES_API = {"api-version": "2023-07-01"}
 _REGISTRY_DOMAINS = {
@@ -65,11 +65,7 @@ class _Discovery:
 
     def __init__(self, session: Session, address: Address, known: StackOutputs | None) -> None:
         self._session, self._address, self._known = session, address, known
-        self._subscription = f"/subscriptions/{address.subscription}"
-        self._id = (
-            f"{self._subscription}/resourceGroups/{address.resource_group}"
-            f"/{_PROVIDER}/workspaces/{address.workspace}"
-        )
+        self._subscription, self._id = f"/subscriptions/{address.subscription}", address.resource_id
         self._sizes_in = functools.cache(self._list_sizes)
 
     def describe(self, login_tenant: str | None) -> StackOutputs:
@@ -123,8 +119,7 @@ class _Discovery:
         """Return the name of the default datastore."""
         url, query = f"{self._id}/datastores", WORKSPACES_API | {"isDefault": "true"}
         listed = self._session.items(models.Datastore, "list the datastores", url, query)
-        usual = str(StackOutputs.model_fields["default_datastore"].default)
-        return next((each.name for each in listed if each.properties.is_default), usual)
+        return next((each.name for each in listed if each.properties.is_default), SYSTEM_DATASTORE)
 
     def _list_computes(self) -> list[Any]:
         url = f"{self._id}/computes"
@@ -186,7 +181,7 @@ class _Discovery:
 
     def _list_sizes(self, location: str) -> dict[str, Hardware]:
         """Return a region's sizes by their names in lower case, or none if Azure won't say."""
-        url, sizes = f"{self._subscription}/{_PROVIDER}/locations/{location}/vmSizes", {}
+        url, sizes = f"{self._subscription}/{PROVIDER}/locations/{location}/vmSizes", {}
         with contextlib.suppress(RefusedError):
             for data in self._session.pages("list the region's sizes", url, **_SIZES_API):
                 with contextlib.suppress(UnreadableReplyError, ValidationError):

@@ -1,13 +1,10 @@
 """Find which key vault holds a stack's secrets. This loads no SDK, so that a dry run can ask."""
 
-import re
 import shlex
 
 from jobs.findings import refusal
+from jobs.stacks._address import VAULT_NAME
 from jobs.stacks.outputs import Stack
-
-# The name becomes part of the address to which a token and a secret are sent.
-_VAULT_NAME = re.compile(r"[A-Za-z][A-Za-z0-9-]{1,22}[A-Za-z0-9]")
 
 
 def vault_name_of(stack: Stack) -> str:
@@ -16,7 +13,8 @@ def vault_name_of(stack: Stack) -> str:
     if not name:
         kind = "stack" if stack.outputs.made_by_pulumi else "workspace"
         raise refusal("", f"This {kind} has no vault for secrets. {how_to_add(stack)}")
-    if not _VAULT_NAME.fullmatch(name):
+    # The name becomes part of the address to which a token and a secret are sent.
+    if not VAULT_NAME.fullmatch(name):
         raise refusal(
             "",
             f"{name!r} is no key vault's name, which has 3 to 24 letters, digits and hyphens. "

@@ -19,6 +19,7 @@ from jobs.azure._service.session import Session
 from jobs.azure._service.signing import KeyedContainer
 from jobs.findings import Findings, refusal
 from jobs.plan.references import Reference
+from jobs.stacks._address import PROVIDER, Address
 
 # These two hold for a stack that Pulumi made. For any workspace, use `Workspace.our_files`.
 DEFAULT_DATASTORE = SYSTEM_DATASTORE
@@ -29,7 +30,6 @@ JOBS_API = {"api-version": "2024-01-01-preview"}
 WORKSPACES_API = {"api-version": "2024-10-01-preview"}
 _REGISTRIES_API = {"api-version": "2021-10-01-dataplanepreview"}
 _NEWEST = {"$orderBy": "createdtime desc", "$top": 1}
-_PROVIDER = "providers/Microsoft.MachineLearningServices"
 _DATASTORE_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/paths/(.*)")
 _ARTIFACTS_URI = re.compile(r"azureml://(?:.*/)?datastores/([^/]+)/(ExperimentRun/.*)")
 
@@ -43,10 +43,7 @@ class Workspace:
 
     def __init__(self, session: Session, outputs: StackOutputs) -> None:
         self.session, self.outputs = session, outputs
-        self.id = (
-            f"/subscriptions/{outputs.subscription_id}/resourceGroups/{outputs.resource_group}"
-            f"/{_PROVIDER}/workspaces/{outputs.workspace}"
-        )
+        self.id = Address.of(outputs).resource_id
         self._folders: dict[str, BlobFolder] = {}
         self.read = functools.cache(self._read)
         self.find_version = functools.cache(self._find_version)
@@ -103,7 +100,7 @@ class Workspace:
         return (
             f"{found.primary_region_resource_provider_uri}mferp/managementfrontend"
             f"/subscriptions/{found.subscription_id}/resourceGroups/{found.resource_group}"
-            f"/{_PROVIDER}/registries/{quote(name)}"
+            f"/{PROVIDER}/registries/{quote(name)}"
         )
 
     def _find_environment(self, reference: Reference) -> replies.EnvironmentProperties | None:

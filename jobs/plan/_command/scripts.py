@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from amlstack_runtime.launch import import_roots
 from jobs.findings import Findings
 from jobs.plan._command import programs
 from jobs.plan._command.invocations import UNKNOWN, Invocation, find_invocations
@@ -20,7 +21,7 @@ from jobs.plan._command.shell_code import (
 from jobs.plan._files.tree import Tree
 from jobs.plan._packages.commands import Commands
 from jobs.spec._script.arguments import key_of
-from jobs.spec._script.entry import Entry, find_module, import_roots
+from jobs.spec._script.entry import Entry, find_module
 from jobs.spec.job import BaseJob, CommandJob
 from jobs.spec.load import Request
 
@@ -58,7 +59,7 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
         check_arguments_arrive(request, script, job, code, findings)
         if not findings.refused:  # Otherwise the arguments would read as one more statement.
             check_failure_shows(request, script, calls, code, findings)
-        is_own_python = _check_shell_code(request, script, job, code, findings)
+        is_own_python = _check_shell_code(request, script, job, calls, code, findings)
     if job.layout.world_size > 1 and is_own_python and not seems_to_join_a_group(code):
         findings.warn(
             request.job,
@@ -68,13 +69,18 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
 
 
 def _check_shell_code(
-    request: Request, entry: Entry, job: BaseJob, code: Tree, findings: Findings
+    request: Request,
+    entry: Entry,
+    job: BaseJob,
+    calls: Sequence[Invocation],
+    code: Tree,
+    findings: Findings,
 ) -> bool:
     """Note that Python runs once on each node, unless a launcher starts it.
 
     Return whether the code's own Python is run, and is left to find its rank by itself.
     """
-    calls, commands = find_invocations(job, code), Commands(code)
+    commands = Commands(code)
     commands.follow(calls)
     modules = (find_module(name, import_roots(entry.folder)) for name in commands.modules)
     if not commands.scripts and not any(modules):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from amlstack_runtime.launch import import_roots
 from jobs._project import is_personal
 from jobs.findings import refusal, suggest
 from jobs.spec._script.launch import BEFORE_PYTHON, BEFORE_SHELL_CODE
@@ -124,12 +125,6 @@ class Entry(NamedTuple):
 def overrides_of(request: Request) -> dict[str, str]:
     """Return the text that `--set` gives each key."""
     return dict(pair.partition("=")[::2] for pair in request.overrides)
-
-
-def import_roots(folder: Path) -> list[Path]:
-    """Return the folders of the code that `amlstack_runtime.launch` puts on Python's path."""
-    is_package = any((folder / name).is_file() for name in ("pyproject.toml", "setup.py"))
-    return [folder, folder / "src"] if is_package else [folder]
 
 
 def find_module(name: str, roots: Iterable[Path], *, init: str = "__main__.py") -> Path | None:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jobs.spec._script.entry import SHELL_SUFFIXES, Entry, find_module, import_roots
+from amlstack_runtime.launch import import_roots
+from jobs.spec._script.entry import SHELL_SUFFIXES, Entry, find_module
 from jobs.spec.text import decode
 
 # These parts of a word may have blanks in them: quotes, substitutions and Azure's expressions.

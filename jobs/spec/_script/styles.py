@@ -12,8 +12,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from amlstack_runtime.launch import import_roots
 from jobs.findings import refusal, suggest
-from jobs.spec._script.entry import find_module, import_roots
+from jobs.spec._script.entry import find_module
 from jobs.spec.text import decode
 
 # These match a call's whole name, as it would be written after a plain `import`.

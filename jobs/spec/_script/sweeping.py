@@ -46,7 +46,7 @@ class Parameter(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Its name in `search_space`."""
+        """The key under which the job's `search_space` has it: `optim_lr` for `optim.lr`."""
         return key_of(self.name)
 
     @property
