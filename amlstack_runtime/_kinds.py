@@ -40,6 +40,16 @@ class UnknownKindError(Exception):
     """A value can't be taken apart. The message says what it is, as in "a function"."""
 
 
+def is_plain_tensor(value: Any) -> bool:
+    """Return whether a value is a tensor of which its storage, type and view say everything."""
+    return (
+        type(value) is Tensor
+        and value.layout is torch.strided
+        and not (value.requires_grad or value.is_meta or value.is_nested or value.is_quantized)
+        and not (value.is_conj() or value.is_neg() or vars(value))
+    )
+
+
 def take_apart(value: Any) -> Parts:
     """Return the kind of `value`, and the simpler values from which it can be built again.
 
@@ -135,6 +145,13 @@ def _build_tensor(
     return _with_attributes(tensor.requires_grad_(requires_grad), attributes)
 
 
+def _build_dense(
+    storage: torch.UntypedStorage, dtype: str, offset: int, shape: list[int], stride: list[int]
+) -> Tensor:
+    content = storage, _build_constant(dtype), offset, stride
+    return _build_tensor(False, False, {}, torch.strided, tuple(shape), *content)
+
+
 def _array_parts(array: np.ndarray[Any, Any]) -> Parts:
     """Return an array as a .npy file, or item by item where that file would hold a pickle."""
     dtype = array.dtype
@@ -220,6 +237,7 @@ def _with_attributes(value: T, attributes: dict[str, Any]) -> T:
 
 BUILDERS: dict[str, Callable[..., Any]] = {
     "torch": _build_tensor,
+    "dense": _build_dense,
     "lazy": lambda name, requires_grad, dtype: _LAZY[name](requires_grad, "cpu", dtype),
     "npy": _build_npy,
     "objects": _build_objects,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -25,13 +26,13 @@ class ModuleState:
         self._first_forms = self._forms()
         self._first_attributes = {each: _plain_attributes(each) for each in module.modules()}
         self._made_like_rank_0: list[str] = []
-        self._masks = {
-            name
+        weights = {
+            name: weight
             for name, weight in module.named_parameters()
             # A subclass is lazy or sharded, and can't be read here.
             if type(weight) is nn.Parameter and weight.requires_grad and not weight.is_meta
-            if not _values(weight).isfinite().all()
         }
+        self._masks = set(_not_finite(weights))
 
     def diverged_weight(self, state: Mapping[str, Any]) -> str | None:
         """Return the name of a weight that training has made NaN or infinite, or None.
@@ -39,11 +40,14 @@ class ModuleState:
         The weights are read from `state`, which is whole even where the parameters are sharded.
         One that is frozen, or had infinities from the start, may be a mask.
         """
-        for name, weight in self.module.named_parameters():
-            if weight.requires_grad and name in state and not is_lazy(weight):
-                values = _values(state[name])
-                if values.isnan().any() if name in self._masks else not values.isfinite().all():
-                    return name
+        trained = {
+            name: state[name]
+            for name, weight in self.module.named_parameters()
+            if weight.requires_grad and name in state and not is_lazy(weight)
+        }
+        for name in _not_finite(trained):
+            if name not in self._masks or _values(trained[name]).isnan().any():
+                return name
         return None
 
     def buffers(self) -> dict[str, Tensor]:
@@ -165,11 +169,24 @@ def _repeated_dimensions(tensor: Tensor) -> list[int]:
     return [n for n, size in enumerate(tensor.shape) if size > 1 and tensor.stride(n) == 0]
 
 
+def _not_finite(tensors: Mapping[str, Tensor]) -> list[str]:
+    """Return the names of the tensors that hold a NaN or an infinity.
+
+    A finite sum rules both out, ten times as fast as `isfinite` does. All the sums are queued
+    before any is read, so that a GPU doesn't idle between them.
+    """
+    sums = {name: _values(tensor).sum() for name, tensor in tensors.items()}
+    suspects = [name for name, total in sums.items() if not math.isfinite(total.item())]
+    return [name for name in suspects if not _values(tensors[name]).isfinite().all()]
+
+
 def _values(tensor: Tensor) -> Tensor:
-    """Return the values that a tensor stores, in a layout and a type that `isfinite` takes."""
+    """Return the values that a tensor stores, in a layout and a type that `sum` takes."""
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor._values() if tensor.is_sparse else tensor.values()
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
     return tensor.float() if tensor.element_size() == 1 else tensor
 
 

@@ -42,7 +42,7 @@ _VAULT_REMEDIES = {
 
 
 class FetchError(Exception):
-    """A secret can't be had. The message names the cause and the remedy."""
+    """A secret can't be fetched. The message names the cause and the remedy."""
 
 
 class Masker:
@@ -134,7 +134,11 @@ def _node_token(audience: str) -> str:
     try:
         return _get(url, {"secret": password}, "access_token", use_proxy=False)
     except _RequestError as error:
-        raise FetchError(f"The node's identity gave no token ({error}). {remedy}") from None
+        if error.may_pass:  # The endpoint didn't refuse, so the identity isn't at fault.
+            remedy = "Submit the job again, and if that fails too, check the node's network."
+        raise FetchError(
+            f"Secrets need the node's identity, which gave no token ({error}). {remedy}"
+        ) from None
 
 
 class _RequestError(Exception):

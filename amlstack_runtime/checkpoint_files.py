@@ -7,29 +7,81 @@ Reading, writing and deleting are each tried again after an error that may pass.
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import hashlib
+import io
 import json
 import logging
 import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 STATE, MARKER = "state.safetensors", "complete.json"
 _PAUSES_BETWEEN_TRIES = (0.5, 2, 8)
 # A network mount gives almost any error in passing, even a denied access, but not these.
 _LASTING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOTDIR, errno.EISDIR)
+_BYTES_IN_A_READ = 2**20  # few enough to be still in the CPU's cache for the checksum
 _T = TypeVar("_T")
 log = logging.getLogger("amlstack_runtime")
 
 
 class CheckpointError(RuntimeError):
     """A checkpoint can't be saved or restored. The message names the cause and the remedy."""
+
+
+class _Crc32:
+    """The checksum since format 3, which is also that of `torch.save`'s zip files.
+
+    SHA-256, which the earlier formats have, takes more CPU than all of `torch.load` does.
+    """
+
+    def __init__(self) -> None:
+        self._value = 0
+
+    def update(self, data: bytes | memoryview) -> None:
+        self._value = zlib.crc32(data, self._value)
+
+    def hexdigest(self) -> str:
+        return f"{self._value:08x}"
+
+
+class _CheckedFile:
+    """A state file that computes its checksum while it is read."""
+
+    def __init__(self, stream: io.BufferedReader, marker: Mapping[str, Any]) -> None:
+        self.size = os.fstat(stream.fileno()).st_size
+        self._stream = stream
+        is_old = marker["format_version"] < 3
+        self._checksum = hashlib.sha256() if is_old else _Crc32()
+        self._expected = marker["sha256" if is_old else "crc32"][STATE]
+
+    def read(self) -> bytes:
+        """Return the rest of the file."""
+        data = self._stream.read()
+        self._checksum.update(data)
+        return data
+
+    def readinto(self, buffer: memoryview) -> int:
+        """Fill the buffer as far as the file goes, and return the number of bytes read."""
+        total = 0
+        for start in range(0, len(buffer), _BYTES_IN_A_READ):
+            piece = buffer[start : start + _BYTES_IN_A_READ]
+            count = self._stream.readinto(piece)
+            self._checksum.update(piece[:count])
+            total += count
+        return total
+
+    def check(self) -> None:
+        """Raise ValueError unless what was read is what had been written."""
+        if self._checksum.hexdigest() != self._expected:
+            raise ValueError("wrong checksum")
 
 
 class CheckpointFiles:
@@ -46,18 +98,30 @@ class CheckpointFiles:
         A damaged one is skipped with a warning. One of another run, or of a later format, raises
         CheckpointError. So does one that can't be read, since going back would lose its work.
         """
+        return self.read_newest(_CheckedFile.read)
+
+    def read_newest(self, read: Callable[[_CheckedFile], _T]) -> tuple[str, _T] | None:
+        """Do as `newest` does, but return what `read` makes of the open state file.
+
+        `read` must read to the end, and may raise ValueError for a damaged file. Its result is
+        dropped if the checksum then turns out to be wrong.
+        """
         try:
-            return _retried(f"read {self._folder}", self._read_newest)
+            return _retried(f"read {self._folder}", lambda: self._read_newest(read))
         except OSError as error:
             raise CheckpointError(
                 f"Can't read {error.filename or self._folder} ({error.strerror}). Fix the folder "
                 "or its mount, and resume."
             ) from None
 
-    def write(self, state: bytes) -> None:
-        """Write the next checkpoint, and then delete those that are too old to keep."""
+    def write(self, state: bytes | Sequence[bytes | memoryview]) -> None:
+        """Write the next checkpoint, and then delete those that are too old to keep.
+
+        The state may come in pieces, which are written end to end.
+        """
+        pieces = [state] if isinstance(state, bytes | bytearray | memoryview) else state
         try:
-            earlier, path = _retried(f"write to {self._folder}", lambda: self._write_next(state))
+            earlier, path = _retried(f"write to {self._folder}", lambda: self._write_next(pieces))
         except OSError as error:
             intact = f"{self._good[-1].name} is intact" if self._good else "There is none before it"
             raise CheckpointError(
@@ -70,36 +134,41 @@ class CheckpointFiles:
                 if _number(old) < _number(self._good[0]):
                     _delete(old)
 
-    def _read_newest(self) -> tuple[str, bytes] | None:
+    def _read_newest(self, read: Callable[[_CheckedFile], _T]) -> tuple[str, _T] | None:
         for path in reversed(self._existing()):
             try:
                 marker = json.loads((path / MARKER).read_bytes())
                 self._check_compatible(path, marker)
-                state = (path / STATE).read_bytes()
-                if hashlib.sha256(state).hexdigest() != marker["sha256"][STATE]:
-                    raise ValueError("wrong checksum")
+                state = _read_checked(path / STATE, marker, read)
             except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-                what = "torn" if isinstance(error, FileNotFoundError) else "corrupt"
-                log.warning(f"{path.name} is {what}, so we go back to what came before it.")
+                is_torn = isinstance(error, FileNotFoundError)
+                what = "torn (not written to its end)" if is_torn else "corrupt"
+                log.warning(
+                    f"{path.name} is {what}, so it is skipped. The run resumes from an earlier "
+                    "checkpoint, or starts anew if there is none."
+                )
             else:
                 self._good = [path]
                 return path.name, state
         return None
 
-    def _write_next(self, state: bytes) -> tuple[list[Path], Path]:
+    def _write_next(self, pieces: Sequence[bytes | memoryview]) -> tuple[list[Path], Path]:
         """Write a checkpoint under a new number, and return the earlier folders and its own."""
         existing = self._existing()
         number = _number(existing[-1]) + 1 if existing else 1
         path = self._folder / f"checkpoint-{number:06d}"
+        checksum = _Crc32()
+        for piece in pieces:
+            checksum.update(piece)
         marker = {
             "format_version": FORMAT_VERSION,
             "identity": self._identity,
-            "sha256": {STATE: hashlib.sha256(state).hexdigest()},
+            "crc32": {STATE: checksum.hexdigest()},
         }
         try:
             path.mkdir(parents=True)
-            _write_through(path / STATE, state)
-            _write_through(path / MARKER, json.dumps(marker, indent=2).encode())
+            _write_through(path / STATE, pieces)
+            _write_through(path / MARKER, [json.dumps(marker, indent=2).encode()])
         except OSError:
             shutil.rmtree(path, ignore_errors=True)
             raise
@@ -146,7 +215,9 @@ def _retried(purpose: str, action: Callable[[], _T]) -> _T:
         except OSError as error:
             if error.errno in _LASTING_ERRORS:
                 raise
-            log.warning(f"Failed to {purpose} ({error.strerror}), so we try again.")
+            log.warning(
+                f"Failed to {purpose} ({error.strerror}), so it is tried again in {pause:g} s."
+            )
             time.sleep(pause)
     return action()
 
@@ -159,9 +230,30 @@ def _delete(path: Path) -> None:
         log.warning(f"Can't delete {path} ({error.strerror}), so it stays for now.")
 
 
-def _write_through(file: Path, data: bytes) -> None:
+def _read_checked(file: Path, marker: Mapping[str, Any], read: Callable[[_CheckedFile], _T]) -> _T:
+    with file.open("rb") as stream:
+        checked = _CheckedFile(stream, marker)
+        state = read(checked)
+    checked.check()
+    return state
+
+
+def _write_through(file: Path, pieces: Sequence[bytes | memoryview]) -> None:
     """Write a file, and return only once its bytes are on the disk."""
     with file.open("wb") as stream:
-        stream.write(data)
+        for piece in pieces:
+            stream.write(piece)
+            _release_cache(stream.fileno())
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def _release_cache(descriptor: int) -> None:
+    """Have Linux start to write a file's pages out, and drop those that it has written.
+
+    Otherwise the page cache would hold one more copy of the state, in place of training data.
+    Reusing the dropped pages also takes less CPU than filling fresh ones.
+    """
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):  # It is only advice, which a mount may refuse.
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -13,11 +13,12 @@ from typing import Any, Protocol, TypeVar
 import torch
 import torch.distributed as dist
 
+from amlstack_runtime._blocks import HostMemory, read_blocks
 from amlstack_runtime._gloo import wait_for_gloo
 from amlstack_runtime._group import cpu_group
 from amlstack_runtime._modules import ModuleState, gpus_of
 from amlstack_runtime.checkpoint_files import CheckpointError, CheckpointFiles
-from amlstack_runtime.state import Snapshot, from_bytes, random_state, set_random_state
+from amlstack_runtime.state import Snapshot, from_blocks, from_bytes, random_state, set_random_state
 
 T = TypeVar("T")
 _MAX_SECONDS_BETWEEN_CHECKS = 10
@@ -43,7 +44,8 @@ class Checkpoints:
     The ranks talk through a gloo group, so the current CUDA device doesn't matter.
 
     A part gets its state back as from `torch.load(map_location="cpu")`. A value for which that
-    can't be done without pickle is refused by `save`.
+    can't be done without pickle is refused by `save`. From the first save until the end, rank 0
+    keeps as much main memory as the state takes, for the copy that is being written.
     """
 
     def __init__(
@@ -62,24 +64,28 @@ class Checkpoints:
         self._rank = dist.get_rank() if distributed else 0
         self._ranks = dist.get_world_size() if distributed else 1
         if not distributed and os.environ.get("WORLD_SIZE", "1") != "1":
-            raise CheckpointError("Call torch.distributed.init_process_group() before this.")
+            raise CheckpointError(
+                "The job has several processes, but this one has joined no process group. Call "
+                "torch.distributed.init_process_group() before you create Checkpoints."
+            )
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        self._memory = HostMemory()
         self._modules: dict[str, ModuleState] = {}
         self._saved_at = self._checked_at = time.monotonic()
         self._steps_to_check = self._steps_between_checks = 1
 
     def __enter__(self) -> Checkpoints:
         self._note_modules()
-        newest = self._on_main(self._files.newest)
-        if newest:
-            self.resumed_from, state = newest
-            self._restore(from_bytes(state))
+        blocks = self._read_newest()
+        if self.resumed_from:
+            self._restore(from_blocks(blocks))
         self._saved_at = self._checked_at = time.monotonic()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._writer.shutdown()
+        self._memory = HostMemory()  # This frees the copy.
         if kind is None:  # after a failure, the other ranks may be gone
             self._on_main(self._finish_write)
             wait_for_gloo()  # That was a collective, and the script may be about to exit.
@@ -145,9 +151,36 @@ class Checkpoints:
         for own in ranks:
             if isinstance(own, str):
                 raise CheckpointError(own)
-        snapshot = Snapshot({"parts": shared, "ranks": ranks})
+        snapshot = Snapshot({"parts": shared, "ranks": ranks}, self._memory)
         self._refuse_diverged_weights(shared)
-        self._writing = self._writer.submit(lambda: self._files.write(snapshot.to_bytes()))
+        self._writing = self._writer.submit(lambda: self._files.write(snapshot.pieces()))
+
+    def _read_newest(self) -> dict[str, torch.Tensor]:
+        """Set `resumed_from`, and give every rank the tensors of that checkpoint's file.
+
+        They are sent one by one, since a pickle of them all would take two more copies.
+        """
+        blocks: dict[str, torch.Tensor] = {}
+
+        def read() -> tuple[str | None, dict[str, tuple[torch.Size, torch.dtype]]]:
+            name, found = self._files.read_newest(read_blocks) or (None, {})
+            blocks.update(found)
+            return name, {key: (block.shape, block.dtype) for key, block in blocks.items()}
+
+        self.resumed_from, forms = self._on_main(read)
+        if self._ranks == 1:
+            return blocks
+        group = cpu_group()
+        for key, (shape, dtype) in forms.items():
+            if self._rank:
+                blocks[key] = torch.empty(shape, dtype=dtype, device="cpu")
+            if group is None:  # The default group may be NCCL's, which takes no tensor on a CPU.
+                sent = [blocks[key]]
+                dist.broadcast_object_list(sent)
+                (blocks[key],) = sent
+            elif blocks[key].numel():
+                dist.broadcast(blocks[key].view(-1).view(torch.uint8), 0, group)
+        return blocks
 
     def _restore(self, state: dict[str, Any]) -> None:
         """Load the parts and, on as many ranks as before, this rank's random state and buffers."""
@@ -167,15 +200,17 @@ class Checkpoints:
                 if module and same_ranks:
                     module.restore(own["buffers"][name], own["replaced"].get(name, {}))
             except (RuntimeError, ValueError, KeyError, AttributeError) as error:
-                cause = " ".join(str(error).split())[:300]
+                cause = " ".join(str(error).split())[:300].rstrip(".")
                 raise CheckpointError(
-                    f"The {name} of {self.resumed_from} doesn't fit. {cause}"
+                    f"The {name} of {self.resumed_from} doesn't fit. {cause}. Resume with the "
+                    "settings that saved it, or use an empty folder to start anew."
                 ) from None
         if same_ranks:
             set_random_state(own["random"], gpus_of(self._parts.values()))
         else:
             log.warning(
-                f"{self.resumed_from} had {len(state['ranks'])} rank(s), so results may differ."
+                f"{self.resumed_from} was saved by {len(state['ranks'])} rank(s) and this job has "
+                f"{self._ranks}, so the results may differ from an unbroken run's."
             )
 
     def _check_timer(self) -> tuple[bool, int]:

@@ -82,12 +82,14 @@ class ShardedSampler:
         """
         global_batch, ranks = state["global_batch"], self.topology.world_size
         if state["size"] != self.size:
-            raise ValueError(f"It is for {state['size']} samples, and this data has {self.size}.")
+            raise ValueError(
+                f"It was saved for {state['size']} samples, and this data has {self.size}."
+            )
         if global_batch % ranks:
             fitting = [str(n) for n in range(1, global_batch + 1) if global_batch % n == 0]
             raise ValueError(
                 f"Its global batch of {global_batch} can't be shared by {ranks} processes. "
-                f"It can by {', '.join(fitting)}."
+                f"Use one of these numbers of processes: {', '.join(fitting)}."
             )
         self.batch_size, self.seed = global_batch // ranks, state["seed"]
         self.epoch, self.batches_done = state["epoch"], state["batches_done"]

@@ -7,6 +7,7 @@ in the order in which they end, so that a value that is met again can be `{"same
 
 from __future__ import annotations
 
+import io
 import json
 import random
 import reprlib
@@ -14,10 +15,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
-from amlstack_runtime._kinds import BUILDERS, UnknownKindError, take_apart
+from amlstack_runtime._blocks import HostMemory, file_header, read_blocks
+from amlstack_runtime._kinds import BUILDERS, UnknownKindError, is_plain_tensor, take_apart
 from amlstack_runtime.checkpoint_files import CheckpointError
 
 # The key differs because the reader of format 1 would take each new kind for a tuple.
@@ -34,20 +35,29 @@ class _UnstorableError(CheckpointError, TypeError):
 class Snapshot:
     """A copy of nested state on the CPU, which can be written while training goes on.
 
-    A value that wouldn't come back as it is raises CheckpointError, which names its place.
+    A value that wouldn't come back as it is raises CheckpointError, which names its place. The
+    copy overwrites any earlier snapshot that was given the same `memory`.
     """
 
-    def __init__(self, state: Any) -> None:
-        self._tensors: dict[str, torch.Tensor] = {}
+    def __init__(self, state: Any, memory: HostMemory | None = None) -> None:
+        self._memory = memory or HostMemory()
+        self._memory.clear()
+        self._sizes: dict[str, int] = {}
         # Each value is held beside its number, so that no other can take its id.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._structure = self._copy(state, (), 0)
+        self._memory.wait()
         self._seen.clear()
 
     def to_bytes(self) -> bytes:
         """Return a safetensors file that has the tensors, and their nesting as one more tensor."""
-        structure = _as_tensor(json.dumps(self._structure).encode())
-        return safetensors.torch.save({**self._tensors, _STRUCTURE: structure})
+        return b"".join(self.pieces())
+
+    def pieces(self) -> list[bytes | memoryview]:
+        """Return the same file in pieces, without copying the tensors again."""
+        structure = json.dumps(self._structure, separators=(",", ":")).encode()
+        header = file_header({**self._sizes, _STRUCTURE: len(structure)})
+        return [header, *self._memory.pieces(), structure]
 
     def _copy(self, value: Any, keys: tuple[Any, ...], depth: int) -> Any:
         """Copy the bytes in `value`, and return a description of it that JSON can hold.
@@ -67,6 +77,12 @@ class Snapshot:
         return node
 
     def _describe(self, value: Any, keys: tuple[Any, ...], depth: int) -> dict[str, Any]:
+        if is_plain_tensor(value):  # Nearly all are, and the general way is much slower.
+            storage = self._copy(value.untyped_storage(), keys, depth)
+            dtype = str(value.dtype).removeprefix("torch.")
+            return {"dense": [storage, dtype, value.storage_offset(), value.shape, value.stride()]}
+        if type(value) is torch.UntypedStorage:
+            return {"storage": self._keep(value)}
         if type(value) is dict:  # stored as pairs, since an optimizer's keys are numbers
             pairs = [
                 [self._copy(key, keys, depth), self._copy(item, (*keys, key), depth)]
@@ -77,25 +93,23 @@ class Snapshot:
             items = [self._copy(item, (*keys, index), depth) for index, item in enumerate(value)]
             return {type(value).__name__: items}
         if type(value) is bytes:
-            return {"bytes": self._keep(_as_tensor(value))}
-        if type(value) is torch.UntypedStorage:
-            whole = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
-            return {"storage": self._keep(whole.to("cpu", copy=True))}
+            return {"bytes": self._keep(_as_storage(value))}
         try:
             kind, parts = take_apart(value)
         except UnknownKindError as error:
             raise _refusal(keys, str(error)) from None
         return {kind: [self._copy(part, keys, depth) for part in parts]}
 
-    def _keep(self, tensor: torch.Tensor) -> str:
-        """Add a tensor to the file, and return its key."""
-        key = str(len(self._tensors))
-        self._tensors[key] = tensor
+    def _keep(self, block: torch.UntypedStorage) -> str:
+        """Add a copy of a block of bytes to the file, and return its key."""
+        key = str(len(self._sizes))
+        self._sizes[key] = block.nbytes()
+        self._memory.append(block)
         return key
 
 
-def _as_tensor(data: bytes) -> torch.Tensor:
-    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
+def _as_storage(data: bytes) -> torch.UntypedStorage:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy()).untyped_storage()
 
 
 def _refusal(keys: tuple[Any, ...], what: str) -> CheckpointError:
@@ -107,15 +121,24 @@ def _refusal(keys: tuple[Any, ...], what: str) -> CheckpointError:
     )
 
 
+class _BytesFile(io.BytesIO):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self.size = len(data)
+
+
 def from_bytes(data: bytes) -> Any:
     """Rebuild the state that `Snapshot.to_bytes` stored, with its tensors on the CPU."""
-    tensors = safetensors.torch.load(data)
+    return from_blocks(read_blocks(_BytesFile(data)))
+
+
+def from_blocks(tensors: dict[str, torch.Tensor]) -> Any:
+    """Rebuild the state from a file's tensors. They are taken out of `tensors`, not copied."""
     built: list[Any] = []
-    # A tensor is cloned because the loaded one shares memory with `data`.
     builders = BUILDERS | {
         "bytes": lambda key: tensors.pop(key).numpy().tobytes(),
-        "storage": lambda key: tensors.pop(key).clone().untyped_storage(),
-        "tensor": lambda key: tensors.pop(key).clone(),  # only format 1 has this
+        "storage": lambda key: tensors.pop(key).untyped_storage(),
+        "tensor": tensors.pop,  # only format 1 has this
     }
 
     def build(node: Any) -> Any:
@@ -137,6 +160,8 @@ def from_bytes(data: bytes) -> Any:
         raise CheckpointError(
             f"The checkpoint holds {error}, which this release doesn't know. Upgrade amlstack."
         ) from None
+    finally:
+        built.clear()  # `build` refers to itself, and would keep them until a garbage collection.
 
 
 def random_state(gpus: Sequence[torch.device] = ()) -> dict[str, Any]:

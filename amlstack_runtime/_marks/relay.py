@@ -23,7 +23,7 @@ from collections.abc import Iterator
 _CHUNK_BYTES = 2**16
 _SECONDS_FOR_THE_REST_OF_A_LINE = 0.25  # An unbuffered `print` writes each of its words alone.
 _LINE_START = re.compile(rb"(\n|\r(?!\n))(?=.)", re.DOTALL)
-_WRITING, _IN_USE = 0, 1  # the bytes of the shared file whose locks say so
+_WRITING, _IN_USE = 0, 1  # A lock on one of these bytes of the shared file signals that state.
 
 
 class Turns:

@@ -17,7 +17,7 @@ from . import settings
 from .reports import Gpu
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
-# The message starts so. Among the logs of all ranks, "error" marks that of the one which failed.
+# The message starts with this. The word "error" singles out the failed rank's log among them all.
 LACKS_GPUS = "GPU error: This node should have"
 
 _PROGRAM = "nvidia-smi"
@@ -139,7 +139,7 @@ class GpuMeter:
         self._sample_counts: dict[str, int] = {}
 
     def read(self) -> list[Gpu]:
-        """Return their use so far. The monitor calls this twice a second, and mustn't wait."""
+        """Return the GPUs' use so far. The monitor calls this twice a second, and mustn't wait."""
         is_due = self._next_start is not None and time.monotonic() >= self._next_start
         if is_due and not self._process:
             self._start()

@@ -31,7 +31,7 @@ class Journal:
         try:
             if self._is_uploaded:
                 self._append(line)
-                # A short job is written of often, so that little of it is missing from its figures.
+                # A young job's state is written often, so that a short job's figures miss little.
                 usual = max(_LONGEST_PAUSE_SECONDS, len(line) / _BYTES_A_SECOND)
                 self._due = now + min(usual, (now - self._started) / 4)
             else:

@@ -77,8 +77,9 @@ class Peers:
     def exchange(self) -> None:
         """Send our report to the first monitor that answers, and take its verdict.
 
-        Those are the lower ranks'. Once our own rank has ended, they include our successors'. A
-        leader that ends tells them all, as some may not yet have the address of the next.
+        Only the monitors of lower ranks are tried, until our own rank has ended and a higher one
+        may have to lead. A leader that ends tells all the others, as some may not yet have the next
+        leader's address.
         """
         has_ended, self.is_heard = self._has_ended(self._rank), False
         with self._lock:
@@ -134,7 +135,7 @@ class Peers:
         with connection.makefile("rb") as lines:
             message = json.loads(lines.readline(LONGEST_LINE))
         if message["job"] != self._job:
-            raise ValueError("It is another job's.")
+            raise ValueError("The message is from another job.")
         for report in message["reports"]:
             self.add(report)
         with self._lock:

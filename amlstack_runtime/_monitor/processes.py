@@ -57,7 +57,7 @@ class ProcessTree:
         return sorted(by_pid.values(), key=lambda each: (len(ancestors(each, by_pid)), each.pid))
 
     def kill(self) -> None:
-        """Kill them all, and the command first, so that it can't go on and end as a success."""
+        """Kill the rank's processes, the command first so that it can't end as a success."""
         for pid in [self._root, *(process.pid for process in self.read())]:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)

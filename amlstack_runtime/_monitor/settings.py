@@ -3,7 +3,7 @@
 # A job may set these three, and the flags of `submit` set the first two.
 SWITCH = "AMLSTACK_MONITOR"  # "on" or "off"
 MAX_IDLE = "AMLSTACK_MAX_IDLE"  # the seconds without progress after which the job is stopped
-WARN_IDLE = "AMLSTACK_WARN_IDLE"  # and those after which it is warned of
+WARN_IDLE = "AMLSTACK_WARN_IDLE"  # the seconds without progress before a warning
 
 GPUS = "AMLSTACK_GPUS"  # how many NVIDIA GPUs a node must have; Azure's back end sets it
 PROBES = "AMLSTACK_MONITOR_PROBES"  # the probes' folder; the monitor sets it once it runs

@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 
 from .reports import Frame, Trainer
 
-_MOST_HELPERS = 4
-
 
 def describe_stacks(trainers: Iterable[Trainer]) -> str:
     """Return a paragraph for each distinct stack. The rarest is first, as it is the odd one out."""
@@ -55,7 +53,7 @@ def _lines_of(trainer: Trainer) -> Iterator[str]:
     else:
         yield f"{place}, waiting in {trainer['collective']}" if trainer["collective"] else place
     yield from _frames(trainer["stack"], "  ")
-    for helper in trainer["helpers"][:_MOST_HELPERS]:
+    for helper in trainer["helpers"]:
         place = place_of(helper["stack"])
         yield f"  Its {helper['name']}" + (f": {place}" if place else "")
         yield from _frames(helper["stack"], "    ")

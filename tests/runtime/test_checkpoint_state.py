@@ -6,7 +6,9 @@ import json
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from torch import nn
 
+from amlstack_runtime import _blocks
 from amlstack_runtime.checkpoints import CheckpointError, Checkpoints
 from amlstack_runtime.state import Snapshot, from_bytes
 from tests.runtime.describing import described
@@ -154,6 +157,58 @@ def test_a_snapshot_is_a_copy():
     for value in state:
         value[0] = 1
     assert described(from_bytes(snapshot.to_bytes())) == expected
+
+
+def test_blocks_cross_chunks_and_a_smaller_state_reuses_the_memory(monkeypatch):
+    monkeypatch.setattr(_blocks, "_CHUNK_BYTES", 16)
+    monkeypatch.setattr(_blocks, "_SMALL_BYTES", 8)
+    memory = _blocks.HostMemory()
+    for state in ([b"abc", torch.arange(9), torch.empty(0), torch.ones(5)], [torch.arange(2.0)]):
+        data = Snapshot(state, memory).to_bytes()
+        assert described(from_bytes(data)) == described(state)
+    assert safetensors.torch.load(data)["0"].view(torch.float32).tolist() == [0, 1]
+
+
+def test_a_restored_tensor_can_be_resized():
+    assert len(from_bytes(Snapshot(torch.ones(2)).to_bytes()).resize_(100)) == 100
+
+
+@pytest.mark.parametrize("can_pin", [True, False])
+def test_copies_from_a_gpu_are_queued_into_pinned_memory_and_waited_for_once(monkeypatch, can_pin):
+    """Copy two storages from a pretended GPU, and check which CUDA calls are made in which order.
+
+    That is all that a test can show without a GPU.
+    """
+    monkeypatch.setattr(_blocks, "_CHUNK_BYTES", 4)
+    calls, empty, copy, gpu = [], torch.empty, torch.Tensor.copy_, torch.device("cuda", 3)
+
+    class OnGpu(torch.UntypedStorage):
+        device = gpu
+
+    def empty_without_cuda(size, *, dtype, device, pin_memory=False):
+        if pin_memory:
+            calls.append("pin")
+            if not can_pin:
+                raise RuntimeError("CUDA error: out of memory")
+        return empty(size, dtype=dtype)
+
+    def recorded_copy(target, source, non_blocking):
+        calls.append(("queue" if non_blocking else "copy", len(source)))
+        return copy(target, source)
+
+    monkeypatch.setattr(torch, "empty", empty_without_cuda)
+    monkeypatch.setattr(torch.Tensor, "copy_", recorded_copy)
+    monkeypatch.setattr(torch.cuda, "device", lambda each: nullcontext(calls.append(("on", each))))
+    monkeypatch.setattr(
+        torch.cuda,
+        "current_stream",
+        lambda each: SimpleNamespace(synchronize=lambda: calls.append(("wait", each))),
+    )
+    memory = _blocks.HostMemory()
+    memory.append(OnGpu([1, 2, 3])), memory.append(OnGpu([4, 5, 6])), memory.wait()
+    pin = [("on", gpu), "pin"]
+    assert calls == [*pin, ("queue", 3), ("queue", 1), *pin, ("queue", 2), ("wait", gpu)]
+    assert list(b"".join(memory.pieces())) == [1, 2, 3, 4, 5, 6]
 
 
 def containing_itself():

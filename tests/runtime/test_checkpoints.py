@@ -2,8 +2,11 @@ import errno
 import json
 import os
 import random
+import re
 import shutil
+import sys
 import threading
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -52,10 +55,14 @@ def test_a_loop_resumes_exactly_from_any_step(tmp_path, stop_after):
     assert names(tmp_path / "broken") == ["checkpoint-000005", "checkpoint-000006"]
 
 
-def flip_a_byte(path):
+def flip_a_byte(path, position=-100):
     data = bytearray((path / "state.safetensors").read_bytes())
-    data[-100] ^= 1
+    data[position] ^= 1
     (path / "state.safetensors").write_bytes(data)
+
+
+def resize(path, change):
+    os.truncate(path / "state.safetensors", (path / "state.safetensors").stat().st_size + change)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +72,9 @@ def flip_a_byte(path):
         (lambda path: (path / "state.safetensors").unlink(), "torn"),
         (lambda path: (path / "complete.json").write_text('{"format'), "corrupt"),
         (flip_a_byte, "corrupt"),
+        (lambda path: resize(path, -1), "corrupt"),
+        (lambda path: resize(path, 1), "corrupt"),
+        (lambda path: (path / "state.safetensors").write_bytes(b""), "corrupt"),
     ],
 )
 def test_a_damaged_checkpoint_falls_back_and_never_counts_among_the_kept(
@@ -86,8 +96,8 @@ def test_one_of_another_run_or_a_later_format_is_refused_by_name(tmp_path):
     with pytest.raises(CheckpointError, match="The model of checkpoint-000001 doesn't fit"):
         train(tmp_path, None, {"model": "small", "data": "cats"}, width=5)
     marker = tmp_path / "checkpoint-000001/complete.json"
-    marker.write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(CheckpointError, match="has format 3"):
+    marker.write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(CheckpointError, match="has format 99"):
         train(tmp_path)
 
 
@@ -99,11 +109,71 @@ def test_a_checkpoint_of_each_format_opens(tmp_path, version):
     assert np.allclose(weights[0], train(tmp_path / "whole")[1][0], atol=1e-4)
 
 
+@pytest.mark.parametrize("version", range(1, checkpoint_files.FORMAT_VERSION + 1))
+def test_a_flipped_bit_is_noticed_in_the_header_and_in_the_data(tmp_path, caplog, version):
+    shutil.copytree(Path(__file__).with_name(f"checkpoints-v{version}"), tmp_path / "old")
+    path = tmp_path / "old/checkpoint-000001"
+    positions = [*range(120), *range(120, (path / "state.safetensors").stat().st_size, 499)]
+    for position in positions:
+        flip_a_byte(path, position)
+        with Checkpoints(path.parent, {}) as checkpoints:
+            assert checkpoints.resumed_from is None
+        flip_a_byte(path, position)
+    assert caplog.text.count("is corrupt") == len(positions)
+
+
+def test_the_files_class_still_takes_and_returns_bytes(tmp_path):
+    checkpoint_files.CheckpointFiles(tmp_path, {}, 2).write(b"state")
+    assert checkpoint_files.CheckpointFiles(tmp_path, {}, 2).newest() == (
+        "checkpoint-000001",
+        b"state",
+    )
+
+
+def peak_memory_of(work):
+    """Return by how many bytes the process's memory rose at most while it did the work."""
+
+    def peak():
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    work()
+    return peak() - before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_saving_twice_and_loading_each_take_one_copy_of_the_state(tmp_path):
+    # Each weight is over 32 MiB, from which malloc never reuses what earlier tests have freed.
+    model = torch.nn.ParameterList(torch.ones(9_000_000) for _ in range(3))
+    size = sum(weight.nbytes for weight in model)
+
+    def open_and_save(times):
+        with Checkpoints(tmp_path, {"model": model}) as checkpoints:
+            for _ in range(times):
+                model[2].data += 1
+                checkpoints.save()
+
+    assert peak_memory_of(lambda: open_and_save(2)) < 1.2 * size
+    model[2].data.zero_()
+    assert peak_memory_of(lambda: open_and_save(0)) < 1.2 * size
+    assert [each.item() for each in model[2].aminmax()] == [3, 3]
+
+
+def test_weights_whose_sum_overflows_are_still_finite(tmp_path):
+    model = torch.nn.Linear(2, 2, dtype=torch.float16)
+    model.phase = torch.nn.Parameter(torch.ones(2, dtype=torch.complex64))
+    with Checkpoints(tmp_path, {"model": model}) as checkpoints:
+        model.weight.data.fill_(60_000)
+        checkpoints.save()
+    assert names(tmp_path) == ["checkpoint-000001"]
+
+
 def test_a_full_disk_is_an_error_and_the_last_checkpoint_is_intact(tmp_path, monkeypatch):
     train(tmp_path, 2)
 
-    def fill_up(file, data):
-        file.write_bytes(data[:100])
+    def fill_up(file, pieces):
+        file.write_bytes(pieces[0][:100])
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
@@ -186,7 +256,9 @@ def test_a_checkpoint_that_can_not_be_deleted_is_only_a_warning(tmp_path, break_
 
 TWO_RANKS = """
 import sys, torch, torch.distributed as dist
+from unittest import mock
 from amlstack_runtime import wait_for_gloo
+from amlstack_runtime._group import cpu_group
 from amlstack_runtime.checkpoints import CheckpointError, Checkpoints
 
 dist.init_process_group("gloo")
@@ -202,6 +274,14 @@ for resumed in (False, True):
         checkpoints.save()
 # The ranks share an unbuffered log, in which the words of one `print` would mix.
 print(f"restored {rank} {len(model.seen)} {model.only_on_0 is None}")
+
+# With no gloo group of their own the ranks get the same, and so they do from format 1.
+for folder, group in ((sys.argv[1], lambda: None), (sys.argv[2], cpu_group)):
+    received = mock.Mock()
+    with mock.patch("amlstack_runtime.checkpoints.cpu_group", group):
+        Checkpoints(folder, {"model": received}).__enter__()
+    (state,) = received.load_state_dict.call_args.args
+    print(f"received {[value.tolist() for value in state.values()][:2]}")
 
 class Tracker:
     def state_dict(self):
@@ -221,8 +301,11 @@ dist.destroy_process_group()
 @pytest.mark.slow
 def test_each_rank_gets_its_own_buffers_and_all_hear_of_a_refusal(tmp_path):
     (tmp_path / "ranks.py").write_text(TWO_RANKS)
-    with Ranks([tmp_path / "ranks.py", tmp_path / "saved"], tmp_path, 2, {}) as ranks:
+    old = Path(__file__).with_name("checkpoints-v1")
+    with Ranks([tmp_path / "ranks.py", tmp_path / "saved", old], tmp_path, 2, {}) as ranks:
         assert ranks.wait() == [0, 0], ranks.log
+    received = Counter(re.findall(r"received \[\[\[.*?\]\], \[.*?\]\]", ranks.log))
+    assert list(received.values()) == [2, 2]
     assert "restored 0 1 False" in ranks.log
     assert "restored 1 2 True" in ranks.log
     assert (ranks.log.count("['best']"), ranks.log.count("'seen'")) == (2, 2)

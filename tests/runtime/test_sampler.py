@@ -68,7 +68,7 @@ def test_a_resumed_sampler_goes_on_with_the_same_global_batches(size, before, af
 
 def test_a_world_that_cannot_share_the_global_batch_is_explained():
     state = ShardedSampler(64, 4, Topology(0, 2)).state_dict()
-    with pytest.raises(ValueError, match=r"8 can't be shared by 3 processes. It can by 1, 2, 4, 8"):
+    with pytest.raises(ValueError, match=r"8 can't be shared by 3 processes. Use .*: 1, 2, 4, 8"):
         ShardedSampler(64, 4, Topology(0, 3)).load_state_dict(state)
 
 
