@@ -43,8 +43,8 @@ def one_cycle(optimizer: Optimizer, peak_lr: float, steps: int) -> OneCycleLR:
     """Return the schedule. A parameter group with an `lr_scale` gets that share of the rate."""
     if steps < _FEWEST_USEFUL_STEPS:
         log.warning(
-            f"The run has only {steps} step(s), and the schedule spends its first and last at "
-            "almost no rate. Raise epochs, or lower batch_size."
+            f"The run has only {steps} step(s), and the learning rate is close to 0 in the first "
+            "and the last, so the model may learn little. Raise epochs, or lower batch_size."
         )
     peaks = [peak_lr * group.get("lr_scale", 1) for group in optimizer.param_groups]
     return OneCycleLR(optimizer, peaks, total_steps=steps)
@@ -103,7 +103,7 @@ def class_weights(text: str, classes: Sequence[str], labels: Sequence[str]) -> l
         weights = dict.fromkeys(classes, 1.0) | _given_weights(text, classes)
     mean = sum(weights[name] * counts[name] for name in classes) / len(labels)
     if not mean:
-        raise TrainingError("class_weights gives every class 0. Give one a weight above that.")
+        raise TrainingError("class_weights gives every class 0. Give one a positive weight.")
     return [weights[name] / mean for name in classes]
 
 
@@ -120,8 +120,8 @@ def _given_weights(text: str, classes: Sequence[str]) -> dict[str, float]:
         if name not in classes:
             nearest = difflib.get_close_matches(name, classes, n=5) or classes[:5]
             raise TrainingError(
-                f"class_weights names {name!r}, which is no class of the data. Separate the pairs "
-                f"with commas, and try {', '.join(nearest)}."
+                f"class_weights names {name!r}, which isn't a class of the data. Separate the "
+                f"pairs with commas, and try {', '.join(nearest)}."
             )
         if name in weights:
             raise TrainingError(f"class_weights names {name!r} twice. Keep one.")

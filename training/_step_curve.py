@@ -25,7 +25,7 @@ class StepPoint(NamedTuple):
 class StepCurve:
     """Collects a run's points. Every rank must make the same calls.
 
-    A point is listed one point late, by when a GPU has had time to send its loss.
+    Each point is added to `points` only when the next is made, so that no step waits for a GPU.
     """
 
     def __init__(self, device: torch.device, *, is_main: bool) -> None:

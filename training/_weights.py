@@ -85,7 +85,7 @@ def find_weights(path: Path) -> Path:
             first, second = (file.relative_to(path) for file in files[:2])
             raise TrainingError(
                 f"{path} holds {len(files)} files of weights, such as {first} and {second}. "
-                "Name the one to start from."
+                "Name the file that you mean."
             )
         if files:
             return files[0]

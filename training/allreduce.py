@@ -157,8 +157,12 @@ def _report(ranks: Sequence[Rank], metrics: dict[str, float], megabytes: int, ou
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--megabytes", type=number(int, 1), default=100, help="in one exchange")
-    parser.add_argument("--output", type=Path, default=Path("outputs"))
+    parser.add_argument(
+        "--megabytes", type=number(int, 1), default=100, help="the size of one exchange"
+    )
+    parser.add_argument(
+        "--output", type=Path, default=Path("outputs"), help="the folder for the report"
+    )
     log.addHandler(logging.StreamHandler(sys.stdout))
     log.setLevel(logging.INFO)
     with exit_on_error():

@@ -122,7 +122,7 @@ def choose_precision(wanted: str, capability: tuple[int, int] | None) -> str:
     fp16_on_cpu = wanted == "fp16" and capability is None
     if bf16_on_old_gpu or fp16_on_cpu:
         device = "a GPU of compute capability {}.{}".format(*capability) if capability else "a CPU"
-        raise TrainingError(f"{wanted} doesn't run on {device}. Use the precision auto or {best}.")
+        raise TrainingError(f"{wanted} doesn't run on {device}. Set precision to auto or {best}.")
     return wanted
 
 

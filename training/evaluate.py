@@ -25,7 +25,7 @@ from training.tracking import BackgroundRun
 
 MODEL_FILES = (WEIGHTS_FILE, CONFIG_FILE, "classes.json")
 _OPTIONS_FILE = "params.json"
-# These are training's defaults.
+# These were training's defaults when it saved no split.
 _GUESSED_OPTIONS: dict[str, Any] = {"val_fraction": 0.2, "seed": 42, "max_unreadable": 0.05}
 log = logging.getLogger("training")
 
@@ -48,8 +48,8 @@ def evaluate(model_folder: Path, data: Path, labels: Path | None = None) -> dict
     unknown = sorted(set(images.labels) - set(classes))
     if unknown:
         raise TrainingError(
-            f"The model doesn't know the class {printable(unknown[0])}. Use the data of its "
-            "training."
+            f"The model doesn't know the class {printable(unknown[0])}. Use the data that "
+            "it was trained with."
         )
     numbers = {name: number for number, name in enumerate(classes)}
     samples = len(images.labels)
@@ -115,10 +115,12 @@ def _publish(model_folder: Path, result: dict[str, Any], output: Path) -> bool:
 def main() -> None:
     """Score the model, and copy it to the output folder with its scores and versions."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    for flag in ("--model", "--data", "--output"):
-        parser.add_argument(flag, type=Path, required=True)
-    parser.add_argument("--labels", type=Path, help="a CSV file, in place of class folders")
-    parser.add_argument("--mlflow-output", type=Path, help="for a copy to register as MLflow's")
+    add = parser.add_argument
+    add("--model", type=Path, required=True, help="the output of a training job")
+    add("--data", type=Path, required=True, help="class folders, packed shards or an archive")
+    add("--output", type=Path, required=True, help="the folder for the model and its scores")
+    add("--labels", type=Path, help="a CSV file of paths and classes, in place of class folders")
+    add("--mlflow-output", type=Path, help="a folder for a second copy, to register with MLflow")
     args = parser.parse_args()
     result = evaluate(args.model, args.data, args.labels)
     log.info(

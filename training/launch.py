@@ -60,7 +60,8 @@ def launch_command(
     if topology.world_size != machines:
         raise TrainingError(
             f"The job started {topology.world_size} processes, but the plan is for {processes} on "
-            f"{machines} machines. Set the node count with --nodes, which keeps them in step."
+            f"{machines} machines. Set the node count with --nodes, which also adjusts "
+            "num_machines and num_processes."
         )
     launcher = [
         *("-m", _ACCELERATE),

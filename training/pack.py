@@ -8,20 +8,21 @@ from pathlib import Path
 from training.data.loading import read_splits
 from training.data.shards import write_shards
 from training.errors import exit_on_error
+from training.options import MAX_UNREADABLE, SEED, VAL_FRACTION
 
 log = logging.getLogger("training")
 
 
 def main() -> None:
+    """Parse the arguments, and write the shards."""
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument(
-        "--data", type=Path, required=True, help="class folders, shards or an archive"
-    )
-    parser.add_argument("--labels", type=Path, help="a CSV file of paths and classes")
-    parser.add_argument("--val-fraction", type=float, default=0.2, help="if the data has no split")
-    parser.add_argument("--max-unreadable", type=float, default=0.05, help="the share to skip")
-    parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--output", type=Path, required=True)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="class folders, shards or an archive")
+    add("--labels", type=Path, help="a CSV file of paths and classes")
+    add("--val-fraction", type=float, default=VAL_FRACTION, help="the share to validate on")
+    add("--max-unreadable", type=float, default=MAX_UNREADABLE, help="the largest share to skip")
+    add("--seed", type=int, default=SEED, help="chooses the validation images")
+    add("--output", type=Path, required=True, help="the folder for the shards")
     args = parser.parse_args()
     splits = read_splits(args.data, args.val_fraction, args.seed, args.max_unreadable, args.labels)
     write_shards(splits, args.output)

@@ -134,8 +134,8 @@ def main() -> None:
     add = parser.add_argument
     add("--model", type=Path, required=True, help="the output of a training job")
     add("--data", type=Path, required=True, help="a folder, packed shards, an archive or an image")
-    add("--batch-size", type=number(int, 1), default=BATCH_SIZE, help="for each process")
-    add("--output", type=Path, default=Path("outputs"))
+    add("--batch-size", type=number(int, 1), default=BATCH_SIZE, help="the images in one batch")
+    add("--output", type=Path, default=Path("outputs"), help="the folder for the CSV files")
     args = parser.parse_args()
     predict(args.model, args.data, args.output, args.batch_size)
 

@@ -38,10 +38,12 @@ class Progress(TrainerCallback):
 
     def on_training_run_epoch_end(self, trainer: ClassifierTrainer, **_: Any) -> None:
         self._bar.close()
-        self._write(
-            "train_loss {train_loss:.4f}  val_loss {val_loss:.4f}  val_accuracy {val_accuracy:.4f}"
-            "  {samples_per_second:.0f} samples/s".format(**trainer.results[-1].metrics)
-        )
+        metrics = trainer.results[-1].metrics
+        text = "train_loss {train_loss:.4f}  val_loss {val_loss:.4f}"
+        text += "  val_accuracy {val_accuracy:.4f}"
+        if "samples_per_second" in metrics:  # A resumed epoch may have had no step left to time.
+            text += "  {samples_per_second:.0f} samples/s"
+        self._write(text.format(**metrics))
 
     def _write(self, text: str) -> None:
         self._stream.write(f"{self._label}  {text}\n")

@@ -18,7 +18,7 @@ from pytorch_accelerated.callbacks import TrainerCallback
 
 from training.tally import EpochResult
 
-if TYPE_CHECKING:  # it loads timm, which would cost the allreduce job seconds
+if TYPE_CHECKING:  # These load timm, which would cost the allreduce job seconds.
     from training._validation import ClassScore
     from training.trainer import ClassifierTrainer
 
@@ -115,7 +115,10 @@ class BackgroundRun:
         """Log a warning, but only for the first problem."""
         if not self._warned:
             self._warned = True
-            log.warning(f"MLflow {problem}. Training goes on, and all is in the job's outputs.")
+            log.warning(
+                f"MLflow {problem}. Training goes on, and the job's outputs have every metric and "
+                "parameter."
+            )
 
 
 def _texts(values: Mapping[str, object]) -> list[tuple[str, str]]:

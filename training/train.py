@@ -14,6 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+if __name__ == "__main__":
+    gc.disable()  # Looking for garbage would take a sixth of the time of the imports below.
+
 import torch
 from torch import nn
 from torch.distributed.elastic.multiprocessing.errors import record
@@ -93,6 +96,8 @@ def train(options: Options) -> ClassifierTrainer:
         callbacks=[Progress(), Tracking(params, options.output)] if topology.is_main else [],
         recipe=recipe,
     )
+    if options.compress_gradients != "none":
+        trainer.strategy.compress_gradients(options.compress_gradients, options.powersgd_rank)
     names = printable(textwrap.shorten(", ".join(splits.classes), 60, placeholder=" ..."))
     log.info(
         f"rank {topology.rank} of {topology.world_size} on {trainer.device}: {params['model']}, "
@@ -182,6 +187,7 @@ def _export(model: nn.Module, val_set: ImageDataset, view: Mapping[str, Any], fi
 
 if __name__ == "__main__":
     gc.freeze()  # otherwise each full collection would walk all that torch has imported
+    gc.enable()
     atexit.register(gc.unfreeze)  # otherwise Triton's bindings end the log with a list of leaks
     for logger in (log, logging.getLogger("amlstack_runtime")):
         logger.addHandler(logging.StreamHandler(sys.stdout))

@@ -13,8 +13,8 @@ of ClassifierTrainer in this order, which is also their order in this file:
             optimizer_step                 update the weights and their moving average
             scheduler_step                 move the learning rate on
             finish_step                    count the step, and save a checkpoint if one is due
-        training_run_epoch_end         validate, keep the best model, save a checkpoint
-    training_run_end                   take the model back from the strategy
+        training_run_epoch_end         validate, keep the best model, save if a checkpoint is due
+    training_run_end                   save the last checkpoint, take back the strategy's model
 
 We shard the data ourselves, because the Trainer's evaluation hangs or miscounts when ranks get
 uneven batches. We also sum the loss ourselves, because the Trainer waits for the GPU at each step
@@ -43,6 +43,7 @@ from torch import Tensor, nn
 from amlstack_runtime import ShardedSampler, Topology
 from amlstack_runtime.checkpoints import Checkpoints
 from training import devices
+from training._pauses import CheckpointPauses
 from training._recipe import Mixer, Recipe, TrainingLoss, moving_average, one_cycle
 from training._step_curve import StepCurve
 from training._validation import BestModel, ClassScore, Validation, class_scores, validate
@@ -92,6 +93,8 @@ class ClassifierTrainer(Trainer):
         self.workers = workers
         self.recipe = recipe or Recipe()
         self._checkpoints: Checkpoints | None = None
+        self._pauses = CheckpointPauses()
+        self._is_epoch_unsaved = False  # whether an epoch has just ended without a checkpoint
         self._validation: Validation | None = None
         callbacks = [*callbacks, _EarlyStopping()]  # last, so that the others see the epoch
         self._plain_loss = nn.CrossEntropyLoss()
@@ -167,8 +170,12 @@ class ClassifierTrainer(Trainer):
             loss = TrainingLoss(self.recipe, train.classes, train.images.labels)
             self.loss_func: Any = loss.to(self.device)
         self.epochs, self._peak_lr, self._resume = epochs, peak_lr, resume
+        started = time.perf_counter()
         with contextlib.ExitStack() as self._exit_stack:
             self.train(train, num_epochs=epochs, per_device_batch_size=batch_size)
+            trained = time.perf_counter()
+        if self._pauses.count and self.topology.is_main:
+            log.info(self._pauses.describe(trained - started, time.perf_counter() - trained))
 
     # The hooks of the loop, in the order in which they run.
 
@@ -191,10 +198,12 @@ class ClassifierTrainer(Trainer):
     def train_epoch_start(self) -> None:
         """Put the model in training mode, and start the epoch's clock."""
         super().train_epoch_start()
+        self._epoch_has_steps = len(self.train_batches.sampler) > 0
         self._epoch_started = time.perf_counter()
 
     def compute_gradients(self, images: Tensor, targets: Tensor) -> dict[str, Any]:
         """Add up the gradients of a step's batches, and return the last forward pass's output."""
+        self._is_epoch_unsaved = False  # The state now moves on from the last epoch's end.
         seed = f"mix/{self.seed}/{self._step}/{self.topology.rank}"
         images, targets = self._mix(images, targets, seed)
         count = self._batches_in(len(images))
@@ -231,36 +240,51 @@ class ClassifierTrainer(Trainer):
         """Count the step as done, and save a checkpoint if one is due.
 
         This is the only point in a step at which the weights, the optimizer, the schedule and the
-        sampler all agree, so a run that resumes from here is exact.
+        sampler all agree, so a run that resumes from here is exact. After an epoch's last step, the
+        checkpoint waits for the validation, so that a resumed run needn't repeat that.
         """
-        self.train_batches.sampler.advance()
-        if self._checkpoints and self._checkpoints.due():
+        sampler = self.train_batches.sampler
+        sampler.advance()
+        if len(sampler) and self._checkpoints and self._checkpoints.due():
             self._save()
         elif self._step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
             self._stop_unless_finite(wait=False)
 
     def training_run_epoch_end(self) -> None:
-        """Validate, record the epoch's metrics, keep the best model, and save a checkpoint."""
+        """Validate, record the epoch's metrics, keep the best model, and save if that is due."""
         self._stop_unless_finite()  # this waits for the GPU, so the clock is read after it
         seconds = time.perf_counter() - self._epoch_started
         self.step_curve.catch_up()
         validation = self._validate(epoch=len(self.results) + 1)
         assert self.best.validation
         more = {"best_val_accuracy": self.best.validation.accuracy, "best_epoch": self.best.epoch}
+        more |= devices.memory_metrics(self.device)
+        if self._checkpoints:
+            more |= self._pauses.end_epoch(self.device)
         self.tally.end_epoch(
             seconds,
             self.train_batches.seconds_waited,
             validation.loss_sum,
             validation.confusion(len(self.train_dataset.classes)),
-            more | devices.memory_metrics(self.device),
+            more,
         )
+        if not self._epoch_has_steps:  # An older checkpoint may be from after the last step.
+            for name in ("samples_per_second", "data_wait_share"):
+                del self.results[-1].metrics[name]
         for name, value in self.results[-1].metrics.items():
             self.run_history.update_metric(name, value)
         self.train_batches.sampler.set_epoch(len(self.results))
-        self._save()
+        self._is_epoch_unsaved = True
+        if self._checkpoints and self._checkpoints.due():
+            self._save()
 
     def training_run_end(self) -> None:
-        """Make `model` the whole model again, and see that there are results image by image."""
+        """Save the last epoch, see that it has results image by image, and make `model` whole.
+
+        A callback that stops the run within an epoch leaves no state that could resume exactly.
+        """
+        if self._is_epoch_unsaved:
+            self._save()
         if not self._validation:  # the run was resumed after its last epoch
             self._validate(epoch=len(self.results))
         super().training_run_end()
@@ -320,14 +344,17 @@ class ClassifierTrainer(Trainer):
             epoch = step // len(self.train_batches) + 1
             raise TrainingError(
                 f"The loss stopped being finite at step {step + 1}, in epoch {epoch}. Earlier "
-                "checkpoints are kept. Lower the learning rate, or use the precision no."
+                "checkpoints are kept. Lower the learning rate, or set precision to no, which "
+                "trains in fp32."
             )
 
     def _save(self) -> None:
         """Check that the loss is still finite, and then save if the run keeps checkpoints."""
         self._stop_unless_finite()
         if self._checkpoints:
-            self._checkpoints.save()
+            with self._pauses.timing():  # The check has waited for the GPU's own work.
+                self._checkpoints.save()
+        self._is_epoch_unsaved = False
 
     def _make_batches(
         self, dataset: ImageDataset, batch_size: int, *, train: bool

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.evictions import EVICT_THE_QUICKSTART
 from tests.project import read
 
 
@@ -19,10 +20,7 @@ def test_an_eviction_changes_no_bit(local, strategy):
     assert run["metrics"]["val_accuracy"] >= 0.83
     assert Path(run["dir"], "outputs/model.onnx").exists()
 
-    # The first checkpoint is whole by the time that the second appears, and two epochs are left.
-    evicted = local.json(
-        "submit", *chosen, "--preempt-on", "checkpoints/checkpoint-000002/complete.json"
-    )
+    evicted = local.json("submit", *EVICT_THE_QUICKSTART, *chosen)
     log = read(evicted, "user_logs/std_log_process_0.txt")
     assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
     assert f"{strategy}: this rank held" in log

@@ -5,6 +5,7 @@ import runpy
 import signal
 
 from amlstack_runtime import checkpoint_files
+from amlstack_runtime.checkpoints import Checkpoints
 from training import model
 from training.trainer import ClassifierTrainer
 
@@ -29,8 +30,9 @@ def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def die_halfway(write, file, data):
-    write(file, data[: len(data) // 2])
+def die_halfway(write, file, pieces):
+    data = b"".join(pieces)
+    write(file, [data[: len(data) // 2]])
     die()
 
 
@@ -39,6 +41,13 @@ def diverge(calculate, *args):
     return output | {"loss": output["loss"] * float("nan")}
 
 
+def due_once_written(checkpoints, due=Checkpoints.due):
+    """Wait for the last write, so that each step is saved however slow the disk is."""
+    checkpoints._finish_write()
+    return due(checkpoints)
+
+
+Checkpoints.due = due_once_written
 FAULTS = {
     "step": (ClassifierTrainer, "optimizer_step", die, "1"),
     "write": (checkpoint_files, "_write_through", die_halfway, "0"),

@@ -74,7 +74,7 @@ def fail(rank, node, others_gone):
     try:
         loading.open_data(TOP / "broken.zip")
     except TrainingError as error:
-        record("refused", str(error)[:20])
+        record("refused", str(error)[:25])
 
 
 def die(rank, node, others_gone):

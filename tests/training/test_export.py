@@ -19,6 +19,7 @@ class Unexportable(torch.nn.Module):
         return images if images.sum() > 0 else images[:, :1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "message"),
     [(Treacherous(), "differ from PyTorch's by 0.01"), (Unexportable(), "can't export this model")],

@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from PIL import Image
 from safetensors.torch import load_file
 
+from tests.evictions import EVICT_THE_QUICKSTART
 from tests.images import write_images
 from tests.project import PYTORCH, REPOSITORY, read
 
@@ -111,8 +112,7 @@ def test_the_quickstart_learns_and_an_eviction_changes_no_bit(local):
     shown = local.cli("show", run["name"]).stdout.split()
     assert [shown.count(name) for name in ("val_loss", "val_accuracy")] == [2, 2]
 
-    # The first checkpoint is whole by the time that the second appears, and two epochs are left.
-    evicted = local.json("submit", "--preempt-on", "checkpoints/checkpoint-000002/complete.json")
+    evicted = local.json("submit", *EVICT_THE_QUICKSTART)
     log = read(evicted, "user_logs/std_log_process_0.txt")
     assert (evicted["attempts"], "resumed from checkpoint-" in log) == (2, True)
     weights = {

@@ -98,12 +98,14 @@ def failure_of_training(**env):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_an_independent_copy_refuses_to_train():
     assert "world of 1, but 2 processes were planned" in failure_of_training(
         **{PLANNED_WORLD_SIZE: "2"}
     )
 
 
+@pytest.mark.slow
 def test_a_gpu_node_never_falls_back_to_its_cpus(monkeypatch, tmp_path):
     pretend_gpus(monkeypatch, tmp_path, 99)  # torch can use no 99th GPU, on any machine
     assert f"torch {torch.__version__} can't use GPU 0" in failure_of_training(

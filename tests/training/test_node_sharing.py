@@ -53,7 +53,10 @@ def test_the_files_last_until_the_last_rank_ends_and_the_cache_has_no_name(resul
 
 def test_every_rank_reports_a_broken_archive(results):
     run = results["fail"]
-    assert (details(run["events"], "refused"), run["left"]) == (["This is no whole tar"] * 4, [])
+    assert (details(run["events"], "refused"), run["left"]) == (
+        ["This isn't a complete tar"] * 4,
+        [],
+    )
 
 
 def test_a_rank_that_dies_while_it_unpacks_is_replaced(results):

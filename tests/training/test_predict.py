@@ -116,7 +116,7 @@ def test_each_photo_is_labelled_or_listed_with_a_reason(run, caplog):
     reasons = {row["path"]: row["reason"] for row in rows("outputs/unreadable.csv")}
     assert "truncated" in reasons.pop("cut.jpg")
     assert reasons == {
-        "\x1b[2J.jpg": "it is no image",
+        "\x1b[2J.jpg": "it isn't an image",
         "gone.jpg": "No such file or directory",
         "huge.png": "it is over the limit of 80,000,000 pixels",
         "line.png": "at 1x100000 pixels it is too narrow to resize",
@@ -124,7 +124,7 @@ def test_each_photo_is_labelled_or_listed_with_a_reason(run, caplog):
     }
     said = "\n".join(caplog.messages)
     assert "6 of 9 images can't be read" in said
-    assert r"  \x1b[2J.jpg: it is no image" in said
+    assert r"  \x1b[2J.jpg: it isn't an image" in said
     assert "passed over: 1 .txt." in said
 
 

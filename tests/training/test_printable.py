@@ -21,7 +21,7 @@ def test_an_unreadable_image_in_a_warning_and_in_an_error(data, caplog):
     with pytest.raises(SystemExit) as error, exit_on_error():
         read_splits(data, 0.2, 0, max_unreadable=0)
     for text in (caplog.messages[0], str(error.value)):
-        assert f"\n  red/{SPELT}: it is no image" in text
+        assert f"\n  red/{SPELT}: it isn't an image" in text
 
 
 def test_an_image_that_the_labels_lack_or_contradict(data, caplog):

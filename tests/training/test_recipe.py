@@ -1,6 +1,7 @@
 """Each part of the recipe does what its name says, in one process and on a small model."""
 
 import copy
+import io
 import math
 import os
 from unittest import mock
@@ -8,10 +9,11 @@ from unittest import mock
 import pytest
 import torch
 from PIL import Image
-from pytorch_accelerated.callbacks import TrainerCallback
+from pytorch_accelerated.callbacks import StopTrainingError, TrainerCallback
 from torch import nn
 
 from amlstack_runtime import Topology
+from amlstack_runtime.checkpoints import Checkpoints
 from tests.images import write_images
 from training import devices
 from training._recipe import Mixer, Recipe, TrainingLoss, class_weights
@@ -21,6 +23,7 @@ from training.data.loading import ImageDataset
 from training.data.transforms import make_transform
 from training.errors import TrainingError
 from training.options import parse_options
+from training.progress import Progress
 from training.report import Mistake, draw_report
 from training.tally import EpochResult
 from training.trainer import ClassifierTrainer, Resume
@@ -162,7 +165,7 @@ def test_class_weights_average_one_over_the_images(text, expected):
         ("1,2", "Write balanced, or pairs such as cat=2"),
         ("cat=-1", "Write balanced"),
         ("cat=2,dog", "Write balanced"),
-        ("Cat=2", "'Cat', which is no class.* try cat"),
+        ("Cat=2", "'Cat', which isn't a class.* try cat"),
         ("cat=2,cat=3", "twice"),
         ("cat=0,dog, small=0", "every class 0"),
     ],
@@ -248,6 +251,69 @@ def test_a_run_that_is_stopped_between_two_points_has_the_same_curve(images, tmp
         fit(images, batch=3, resume=resume, callbacks=[Stop()])
     resumed = fit(images, batch=3, resume=resume)
     assert resumed.step_curve.points == fit(images, batch=3).step_curve.points
+
+
+class Interrupt(TrainerCallback):
+    """Raises an error before the step that follows `steps` finished ones."""
+
+    def __init__(self, steps, error=KeyboardInterrupt):
+        self.steps, self.error = steps, error
+
+    def on_train_step_start(self, trainer, **_):
+        if trainer._step == self.steps:
+            raise self.error
+
+
+def test_with_none_due_only_the_end_is_saved_and_the_pause_is_logged(images, tmp_path, caplog):
+    caplog.set_level("INFO", "training")
+    resume = Resume(tmp_path / "saved", {}, math.inf)
+    fit(images, epochs=3, resume=resume, callbacks=[Interrupt(6, StopTrainingError)])
+    assert not resume.folder.exists()  # Neither an epoch's end nor a stop within one is saved.
+    first = fit(images, epochs=3, resume=resume)
+    assert [each.metrics["checkpoint_pause_seconds"] for each in first.results] == [0, 0, 0]
+    assert fit(images, epochs=3, resume=resume).results == first.results
+    assert [path.name for path in resume.folder.iterdir()] == ["checkpoint-000001"]
+    assert caplog.text.count("to save 1 checkpoint(s)") == caplog.text.count("paused") == 1
+
+
+def test_a_stop_before_an_epochs_first_step_saves_the_epoch_before_it(images, tmp_path):
+    resume, history = Resume(tmp_path / "saved", {}, math.inf), History()
+    fit(images, resume=resume, callbacks=[Interrupt(4, StopTrainingError)])
+    resumed = fit(images, resume=resume, callbacks=[history])
+    assert len(history.before_steps) == 4
+    assert weights(resumed.model).equal(weights(fit(images).model))
+
+
+def test_one_that_is_due_after_an_epochs_last_step_has_its_validation(images, tmp_path):
+    resume = Resume(tmp_path / "saved", {}, 0)
+    with mock.patch.object(Checkpoints, "due", return_value=True):
+        with pytest.raises(KeyboardInterrupt):
+            fit(images, resume=resume, callbacks=[Interrupt(4)])
+        history = History()
+        resumed = fit(images, resume=resume, callbacks=[history])
+    assert (len(history.before_steps), len(history.after_epochs)) == (4, 1)
+    assert max(resume.folder.iterdir()).name == "checkpoint-000008"  # one for each step
+    for result in resumed.results:
+        assert result.metrics["samples_per_second"] > 0 < result.metrics["checkpoint_pause_seconds"]
+    assert weights(resumed.model).equal(weights(fit(images).model))
+
+
+def test_an_epoch_that_resumes_with_no_step_left_reports_no_speed(images, tmp_path):
+    class SaveBeforeValidation(TrainerCallback):
+        """Saves where earlier releases could."""
+
+        def on_train_epoch_end(self, trainer, **_):
+            trainer._save()
+            raise KeyboardInterrupt
+
+    resume, log = Resume(tmp_path / "saved", {}, math.inf), io.StringIO()
+    with pytest.raises(KeyboardInterrupt):
+        fit(images, resume=resume, callbacks=[SaveBeforeValidation()])
+    resumed = fit(images, resume=resume, callbacks=[Progress(log)])
+    assert ["samples_per_second" in each.metrics for each in resumed.results] == [False, True]
+    ends = [line for line in log.getvalue().splitlines() if "train_loss" in line]
+    assert ["samples/s" in line for line in ends] == [False, True]
+    assert weights(resumed.model).equal(weights(fit(images).model))
 
 
 def test_the_report_shows_the_most_confident_mistakes_whatever_their_names(tmp_path):

@@ -37,7 +37,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 def why_unreadable(error: Exception) -> str:
     """Return the reason to give for an image whose reading raised `error`."""
     if isinstance(error, UnidentifiedImageError):
-        return "it is no image"
+        return "it isn't an image"
     if isinstance(error, OSError) and error.strerror:  # its whole text has the node's own path
         return error.strerror
     return str(error) or type(error).__name__

@@ -58,9 +58,9 @@ class SavedSplit:
     def images_to_score(self, splits: Splits) -> Images:
         """Return the images on which to score the model, none of which it was trained on.
 
-        They are the data's own validation images, if it has some and all are unseen. Otherwise they
-        are those that training held out, wherever they are now. If some of those are gone, and
-        more of the data's validation images are unseen, they are those.
+        The first choice is the data's own validation images, if the model has seen none of them.
+        The second is the images that training held out, wherever they are now. If some of those
+        are gone, the data's unseen validation images are used instead, where they are more.
         """
         val_hashes = hashes(splits.val)
         trained = set(self.train) - set(self.val)  # a copy in both counted in training's score too
@@ -75,7 +75,8 @@ class SavedSplit:
         if not chosen:
             raise TrainingError(
                 f"The model was trained on all {seen} validation images of this data, and none "
-                "that it held out is there. Use the whole data of its training, or new images."
+                "that it held out is there. Use all the data that it was trained with, or "
+                "new images."
             )
         if seen and not (splits.is_drawn and use_held_out):
             log.warning(

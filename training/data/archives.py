@@ -54,7 +54,7 @@ def unpack(archive: Path, target: Path) -> None:
     except _ERRORS as error:
         cause = str(error).partition("\n")[0]
         raise TrainingError(
-            f"This is no whole tar or zip archive ({cause}). Fetch it again."
+            f"This isn't a complete tar or zip archive ({cause}). Fetch it again."
         ) from None
 
 

@@ -29,6 +29,8 @@ def decode_pixels(data: bytes) -> Pixels:
     with contextlib.suppress(Exception):  # fall back to Pillow, which has read every image once
         _, _, colours, _ = simplejpeg.decode_jpeg_header(data)
         if colours in ("YCbCr", "Gray") and _is_upright(data):
+            # Decoding only the crop would save a quarter, but needs the system's libjpeg-turbo 3
+            # and couldn't fill the cache. Scaled decoding doesn't apply at the usual sizes.
             pixels: Pixels = simplejpeg.decode_jpeg(data)
             return pixels
     return np.array(decode(data))

@@ -18,6 +18,7 @@ from training.data.decoding import Pixels, without_unreadable
 from training.data.images import Images, Splits
 from training.data.transforms import Transform
 from training.errors import TrainingError
+from training.options import MAX_UNREADABLE
 
 SampleKey = tuple[int, int]  # the epoch, and the index
 
@@ -40,7 +41,7 @@ def read_splits(
     folder: Path,
     val_fraction: float,
     seed: int,
-    max_unreadable: float = 0.05,
+    max_unreadable: float = MAX_UNREADABLE,
     labels: Path | None = None,
 ) -> Splits:
     """Return the training and validation images of class folders, shards or an archive of either.
@@ -63,7 +64,9 @@ def read_splits(
             "Give the classes the same names in both."
         )
     if not splits.val.labels:
-        raise TrainingError(f"{folder} has too few images to hold any out. Add more to a class.")
+        raise TrainingError(
+            f"{folder} has too few images to hold any out for validation. Add more to a class."
+        )
     return splits
 
 

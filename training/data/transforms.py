@@ -84,6 +84,8 @@ class RandomCrop:
             image, CROP_AREA, CROP_RATIO
         )
         # On bytes in channels-last order, this is Pillow's filter at four times its speed.
+        # OpenCV's linear resize is a third faster, but doesn't antialias. Its area resize and the
+        # Rust resizers are no faster than this, nor is a vertical pass first or a fourth channel.
         resized = torch.nn.functional.interpolate(
             image[..., top : top + height, left : left + width],
             self._size,

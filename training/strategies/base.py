@@ -44,6 +44,10 @@ class Strategy:
         """Have each update scale the whole job's gradients down to at most this norm."""
         self._max_norm = max_norm
 
+    def compress_gradients(self, compression: str, powersgd_rank: int) -> None:
+        """Have the ranks send each other smaller gradients. Call it before the first pass."""
+        raise TrainingError("This strategy can't compress gradients. Use the strategy ddp.")
+
     def compile(self, backend: str) -> None:
         """Compile the training pass. Validation and the saved model stay as they are."""
         raise TrainingError("This strategy can't be compiled. Use ddp, or leave out compile.")

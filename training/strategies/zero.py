@@ -75,7 +75,7 @@ class Zero(Strategy):
         elif not applied:  # with no scale to lower, it could skip every step and report success
             raise TrainingError(
                 "The gradients stopped being finite. Earlier checkpoints are kept. Lower the "
-                "learning rate, or use the precision no."
+                "learning rate, or set precision to no, which trains in fp32."
             )
 
     def checkpoint_parts(self) -> dict[str, Stateful]:
