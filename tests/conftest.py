@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests import tracking_servers
 from tests.engine.stack import Stack
 from tests.guard import loopback_guard
 from tests.project import Project
@@ -19,6 +21,7 @@ HUB_HOME = Path(os.environ.get("HF_HOME", f"{CACHE_HOME}/huggingface")).expandus
 HUB_CACHE = os.environ.get("HF_HUB_CACHE", str(HUB_HOME / "hub"))
 
 loopback_guard.install()
+gc.set_threshold(50_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 os.environ.update(
     PYTHONPATH=str(Path(loopback_guard.__file__).parent),
@@ -43,6 +46,11 @@ hypothesis.settings.register_profile(
     ],
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector away from all that the tests have imported, which is a lot."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -107,15 +115,26 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def empty_mlflow_database(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    make = "import sys, pathlib; from jobs.local._tracking.tracker import Tracker\n"
+    make = "import sys, pathlib; from jobs._released.tracker import Tracker\n"
     make += "Tracker(pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", make, home], check=True)
     return home / "mlflow" / "mlflow.db"
 
 
+@pytest.fixture(scope="session")
+def loaded_mlflow():
+    tracking_servers.start_loading_mlflow()
+
+
 @pytest.fixture
-def local(project, empty_mlflow_database):
-    """A project for running jobs, spared the seconds that making MLflow's database takes."""
+def local(project, empty_mlflow_database, loaded_mlflow, request, monkeypatch):
+    """A project for running jobs, spared the seconds of loading MLflow and making its database."""
     (project.home / "mlflow").mkdir(parents=True)
     shutil.copy(empty_mlflow_database, project.home / "mlflow")
-    return project
+    if request.node.nodeid.startswith(tracking_servers.WITH_OWN_SERVERS):
+        yield project
+        return
+    with tracking_servers.running_server(project.home) as connection:
+        for name, value in connection.variables.items():
+            monkeypatch.setenv(name, value)
+        yield project

@@ -84,6 +84,7 @@ MOVED: dict[str, str] = {
     "jobs.local.backend:LocalBackend.cancels_on_interrupt": "jobs._released.cli:CANCELS",
     "jobs.local.checks:Env": "jobs.plan.plan:Env",
     "jobs.local.collection": "jobs.local._nodes.collection",
+    "jobs.local.collection:COLLECTED": "jobs.plan._files.sources:RESULT_FOLDERS",
     "jobs.local.conda": "jobs.local._environments.conda",
     "jobs.local.conductor": "jobs.local._scheduler",
     "jobs.local.conductor.__main__": "jobs.local._scheduler.__main__",
@@ -110,6 +111,7 @@ MOVED: dict[str, str] = {
     "jobs.local.mpirun": "jobs.local._environments.mpirun",
     "jobs.local.mpirun:Mpirun.place_on_node": "local_rank_variables",
     "jobs.local.nodes": "jobs.local._nodes.folders",
+    "jobs.local.nodes:COLLECTED": "jobs.plan._files.sources:RESULT_FOLDERS",
     "jobs.local.nodes:Nodes.lay_out": "create_folders",
     "jobs.local.nodes:Nodes.link": "create_links",
     "jobs.local.processes": "jobs.local._ranks.processes",
@@ -118,7 +120,7 @@ MOVED: dict[str, str] = {
     "jobs.local.ranks:Ranks.start": "jobs._released.local:start_ranks",
     "jobs.local.starting": "jobs.local._lifecycle",
     "jobs.local.tasks": "jobs._released.plans",
-    "jobs.local.tracking": "jobs.local._tracking.tracker",
+    "jobs.local.tracking": "jobs._released.tracker",
     "jobs.local.variables": "jobs.local._nodes.variables",
     "jobs.local.variables:hiding_our_packages": (
         "jobs.local._nodes.variables:with_host_packages_hidden"

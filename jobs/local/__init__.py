@@ -19,7 +19,7 @@ walks, copies and removes whatever a job has written. `_housekeeping` deletes jo
 no job needs.
 
 A pipeline or a sweep has a `_scheduler` in place of a supervisor. It starts each step or trial as a
-local job of its own, from point 2.
+local job of its own, from point 2. On Linux, their supervisors are forks of the scheduler.
 
     amlstack -> supervisor -> rank runner -> the job's command
     amlstack -> supervisor -> rank runner -> mpirun -> MPI rank runner -> the job's command

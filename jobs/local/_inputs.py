@@ -21,7 +21,7 @@ class RegisteredInputs:
     """Finds the assets of one operation, so that `@latest` means the same in all of its steps.
 
     `declared` returns the stack's data assets. It is called only for a job that names some asset,
-    so that a mistake in the stack's file is no reason to refuse another.
+    so that a mistake in the stack's file refuses no other job.
     """
 
     def __init__(self, home: Path, declared: Callable[[], Assets], progress: Progress) -> None:
@@ -72,7 +72,7 @@ class RegisteredInputs:
             findings.warn(
                 where,
                 f"The files of {pinned} in {model.path} have changed since it was registered. "
-                "Register it again, and have no job write to its inputs.",
+                "Register it again, and make sure that no job writes to its inputs.",
             )
         return as_model_input(data, pinned, model.type, where, findings)
 

@@ -1,7 +1,7 @@
 """The life of a local job of any kind: how it is started, canceled and finished.
 
 `start_job` writes the record and starts the job's supervisor, or for a pipeline or a sweep its
-scheduler. That process holds the job's lock while it lives, and does its work in `run_and_finish`.
+scheduler. That process holds the job's lock while it lives, and does its work in `run_job`.
 If it is killed, the next command that reads the job (see `_reading`) finishes it instead.
 """
 
@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Unpack
+from typing import IO, NamedTuple, Protocol, Unpack
 
 from jobs.backend import Failure, Run, Status
 from jobs.findings import refusal
@@ -26,6 +26,7 @@ from jobs.local._nodes.collection import collect
 from jobs.local._nodes.folders import LINKS_PREFIX
 from jobs.local._nodes.machine import Share
 from jobs.local._ranks.processes import (
+    STOP_SIGNALS,
     end_all,
     processes_with_token,
     send_signal,
@@ -42,6 +43,7 @@ from jobs.plan.job_file import dump_yaml
 from jobs.plan.plan import AnyPlan
 
 POLL_SECONDS = 0.1
+CANCELED_ON_REQUEST = "It was canceled on request."
 
 
 class Outcome(NamedTuple):
@@ -53,11 +55,46 @@ class Outcome(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+class Launch(NamedTuple):
+    """What a job's supervisor or scheduler is started with."""
+
+    folder: JobFolder
+    has_children: bool
+    attached: bool
+    lock: IO[bytes]  # the job's lock, which the new process must inherit
+    log: IO[bytes]
+    variables: dict[str, str]
+
+
+class JobProcess(Protocol):
+    """A supervisor or a scheduler, as the process that started it sees it."""
+
+    stdin: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+    def wait(self) -> int | None: ...
+
+
+def in_new_python(launch: Launch) -> JobProcess:
+    """Start a job's supervisor or scheduler as a new Python process."""
+    return start_module(
+        "jobs.local._scheduler" if launch.has_children else "jobs.local._supervise",
+        str(launch.folder.path),
+        *(["--attached"] if launch.attached else []),
+        stdin=subprocess.PIPE if launch.attached else subprocess.DEVNULL,
+        stdout=launch.log,
+        stderr=launch.log,
+        pass_fds=[launch.lock.fileno()],
+        env=launch.variables,
+    )
+
+
 def start_job(
     home: Path,
     plan: AnyPlan,
     *,
     attached: bool,
+    start: Callable[[Launch], JobProcess] = in_new_python,
     parent: str | None = None,
     share: Share | None = None,
     preempt_after: float | None = None,
@@ -65,11 +102,11 @@ def start_job(
     resumes: str | None = None,
     earlier_jobs: Sequence[str] = (),
     **setup: Unpack[SetupFields],
-) -> tuple[JobFolder, subprocess.Popen[bytes]]:
+) -> tuple[JobFolder, JobProcess]:
     """Record a job, and start its supervisor or scheduler. Return its folder and that process.
 
     An attached job is canceled when the process's standard input closes, as it does when the
-    caller dies. `Record` and `Run` describe the arguments from `share` on.
+    caller dies. `start` makes the process. `Record` and `Run` describe the arguments after it.
     """
     folder = JobFolder.create(home, plan.job)
     stored = plan.to_stored()
@@ -85,7 +122,7 @@ def start_job(
         **setup,
     )
     try:
-        return folder, _record_and_start(folder, record, plan, attached)
+        return folder, _record_and_start(folder, record, plan, attached, start)
     except BaseException as error:
         _trees.remove_tree(folder.path)  # Nothing ran, so the name is free again.
         if not isinstance(error, OSError):
@@ -98,12 +135,12 @@ def start_job(
 
 
 def _record_and_start(
-    folder: JobFolder, record: Record, plan: AnyPlan, attached: bool
-) -> subprocess.Popen[bytes]:
-    if plan.job.has_children:
-        module, paths = "jobs.local._scheduler", [folder.path]
-    else:
-        module, paths = "jobs.local._supervise", [folder.path, folder.home]
+    folder: JobFolder,
+    record: Record,
+    plan: AnyPlan,
+    attached: bool,
+    start: Callable[[Launch], JobProcess],
+) -> JobProcess:
     folder.supervisor_log.parent.mkdir()
     # The lock is taken before the record exists, and the new process inherits it, so that the job
     # never looks abandoned.
@@ -111,16 +148,8 @@ def _record_and_start(
         assert lock
         folder.write(record)
         (folder.path / "job.yml").write_text(dump_yaml(plan.to_data()), encoding="utf-8")
-        return start_module(
-            module,
-            *map(str, paths),
-            *(["--attached"] if attached else []),
-            stdin=subprocess.PIPE if attached else subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            env=naming_secrets(plan),
-        )
+        variables = naming_secrets(plan)
+        return start(Launch(folder, plan.job.has_children, attached, lock, log, variables))
 
 
 def _new_run(name: str, plan: AnyPlan, parent: str | None) -> Run:
@@ -150,25 +179,30 @@ def cancel_job(folder: JobFolder, reason: str) -> None:
     send_signal(supervisors, signal.SIGCONT)
 
 
+def timeout_reason(seconds: int | None) -> str:
+    """Return the reason of a job that is canceled for its `limits.timeout`."""
+    return f"It ran past its limits.timeout of {seconds} s."
+
+
 class Cancellation:
     """Tells a supervisor or a scheduler when to stop. It takes over the process's signals."""
 
     def __init__(self, folder: JobFolder, *, attached: bool) -> None:
         self._folder, self._attached = folder, attached
         self._signal: str | None = None
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in STOP_SIGNALS:
             signal.signal(number, self._note_signal)
 
     def reason(self) -> str | None:
         """Return why the job should stop, or None while it should go on."""
         if _trees.is_file(self._folder.cancel_request):
             reason = self._folder.cancel_request.read_text(encoding="utf-8", errors="replace")
-            return reason or "It was canceled on request."
+            return reason or CANCELED_ON_REQUEST
         if self._signal:
             return f"Its supervisor got {self._signal}."
         # Nothing is written to standard input, so it becomes readable only when it is closed.
         if self._attached and select.select([sys.stdin], [], [], 0)[0]:
-            return "The command that started it was killed. With --detach, a job outlives that."
+            return "The command that started it was killed. Use --detach to keep a job running."
         return None
 
     def _note_signal(self, number: int, _frame: object) -> None:
@@ -178,18 +212,28 @@ class Cancellation:
 def run_and_finish(
     run: Callable[[JobFolder, Cancellation], Outcome], server: contextlib.ExitStack | None = None
 ) -> None:
-    """Call `run` on the job that the command line names, and finish the job even if it raises.
+    """Run the job that the command line names. This is a supervisor's or a scheduler's `main`."""
+    run_job(Path(sys.argv[1]), run, attached="--attached" in sys.argv[2:], server=server)
 
-    This is the main function of a supervisor and of a scheduler, whose first argument is the job's
-    folder. `server` stops the tracking server, if the caller has started it.
+
+def run_job(
+    path: Path,
+    run: Callable[[JobFolder, Cancellation], Outcome],
+    *,
+    attached: bool,
+    server: contextlib.ExitStack | None = None,
+) -> None:
+    """Call `run` on the job in a folder, and finish the job even if that raises.
+
+    `server` stops the tracking server, if the caller has started it.
     """
-    folder = SupervisedFolder(Path(sys.argv[1]))
+    folder = SupervisedFolder(path)
     folder.reserve_space()
     speed_up_mlflow_import()
     # The tracking server is needed to close the run, and is gone before the job is seen to end.
     with server or contextlib.ExitStack() as stack:
         try:
-            cancellation = Cancellation(folder, attached="--attached" in sys.argv[2:])
+            cancellation = Cancellation(folder, attached=attached)
             stack.enter_context(serving(folder.home))
             share = folder.read().share
             if share:

@@ -4,6 +4,7 @@ import shlex
 import time
 
 from amlstack_runtime._monitor import settings
+from jobs._monitoring.reading import read_folder
 from jobs.local import _trees
 from jobs.local._nodes.folders import Nodes
 from jobs.shipped import PACKAGES_FOLDER
@@ -35,8 +36,6 @@ def clear_reports(nodes: Nodes) -> None:
 
 def await_fresh_stacks(nodes: Nodes) -> None:
     """Wait a moment until the monitors have saved where the ranks are now."""
-    from jobs._monitoring.reading import read_folder  # Its models would slow every job's start.
-
     asked, deadline = time.time(), time.monotonic() + _MOST_SECONDS_FOR_STACKS
     while time.monotonic() < deadline:
         state = read_folder(nodes.folder.monitor_reports).state

@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,10 +22,11 @@ from jobs.local._eviction import check_pattern, how_node_was_lost
 from jobs.local._inputs import RegisteredInputs
 from jobs.local._isolation.settings import Isolation
 from jobs.local._isolation.support import check_support
-from jobs.local._lifecycle import cancel_job, start_job, summarise
+from jobs.local._lifecycle import CANCELED_ON_REQUEST, JobProcess, cancel_job, start_job, summarise
 from jobs.local._links import LocalLinks
 from jobs.local._reading import finish_if_abandoned
 from jobs.local._secrets import check_shell_has_secrets
+from jobs.local._tracking.metrics import read_histories, read_last_values
 from jobs.local.store import NAMED_OUTPUTS, PRIVATE_FILES, JobFolder, Setup, setup_fields
 from jobs.logs import CHUNK_BYTES, log_name
 from jobs.plan._files.snapshots import file_digest, is_intact
@@ -204,7 +204,7 @@ class LocalBackend:
         return with_versions_variable(plan.map_jobs(lambda _, each: replace(each, local_env=env)))
 
     def _check_repeatable(self, plan: Plan, name: str, findings: Findings) -> Plan:
-        """Report code or data that is gone or changed, and return the plan with today's data."""
+        """Report code or data that is gone or changed, and return the plan with new versions."""
         job, before = plan.job, plan.versions.data
         checks.check_size(job, self._count_gpus(), lambda *_: name, findings)
         check_shell_has_secrets(job, lambda *_: name, findings)
@@ -223,10 +223,8 @@ class LocalBackend:
         """Return a job's run. With `detailed`, a running job's metrics so far are read too."""
         run = finish_if_abandoned(JobFolder.named(self.home, name))
         if detailed and run.mlflow_run_id and not run.status.is_final:
-            from jobs.local._tracking.tracker import Tracker
-
             try:
-                run = run.replace(metrics=Tracker(self.home).metrics(run.mlflow_run_id))
+                run = run.replace(metrics=read_last_values(self.home, run.mlflow_run_id))
             except RefusedError as refused:  # The status matters more.
                 warning = f"Its metrics can't be read. {refused.findings[0].message}"
                 run = run.replace(warnings=[*run.warnings, warning])
@@ -240,12 +238,7 @@ class LocalBackend:
 
     def history(self, run: Run, metrics: Sequence[str]) -> dict[str, list[MetricPoint]]:
         """Return every logged value of each of these metrics."""
-        if not run.mlflow_run_id:
-            return {}
-        from jobs.local._tracking.tracker import Tracker
-
-        tracker = Tracker(self.home)
-        return {name: tracker.history(run.mlflow_run_id, name) for name in metrics}
+        return read_histories(self.home, run.mlflow_run_id, metrics) if run.mlflow_run_id else {}
 
     def plan_of(self, name: str) -> AnyPlan:
         """Return the plan that a job ran from."""
@@ -292,7 +285,7 @@ class LocalBackend:
 
     def cancel(self, name: str) -> None:
         """Ask a job to stop, without waiting for it."""
-        cancel_job(JobFolder.named(self.home, name), "It was canceled on request.")
+        cancel_job(JobFolder.named(self.home, name), CANCELED_ON_REQUEST)
 
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> list[Finding]:
         """Copy a job's folder to `target`, and return a warning if we may not read all of it."""
@@ -333,7 +326,7 @@ def _log_of(folder: JobFolder, rank: int) -> Path:
     return folder.log(job, rank)
 
 
-def _reap(process: subprocess.Popen[bytes]) -> None:
+def _reap(process: JobProcess) -> None:
     """Wait for a job's process, and until then hold an attached job's standard input open."""
     process.wait()
     if process.stdin:

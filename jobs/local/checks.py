@@ -38,7 +38,7 @@ def check_size(job: BaseJob, gpus: int, where: Where, findings: Findings) -> Non
     if processes > limit:
         findings.refuse(
             at,
-            f"The job has {processes} processes, and a local one may have {limit}. Rehearse on "
+            f"The job has {processes} processes, and a local job may have {limit}. Rehearse on "
             "fewer with --nodes or --set, or raise AMLSTACK_MAX_PROCESSES.",
         )
     elif 0 < gpus < job.nodes:
@@ -104,7 +104,7 @@ def _how_to_register(data: DataInput) -> str:
     model = Reference.parse(data.path)
     if not model or model.registry or (data.type and not is_model_type(data.type)):
         return ""
-    return f" If it is a model, `amlstack register JOB --as {model.name}` makes it here."
+    return f" If it is a model, `amlstack register JOB --as {model.name}` registers it locally."
 
 
 def _check_samplable(sweep: SweepJob, where: Where, report: Callable[[str, str], None]) -> None:
@@ -155,7 +155,7 @@ def check_isolatable(jobs: Iterable[BaseJob], env: Env | None, findings: Finding
             "--isolate", "It doesn't go with --env container. Use --env host or --env conda."
         )
     if any(job.nodes > MOST_NODES for job in jobs):
-        findings.refuse("--isolate", f"It has addresses for {MOST_NODES} nodes. Lower --nodes.")
+        findings.refuse("--isolate", f"It can isolate at most {MOST_NODES} nodes. Lower --nodes.")
 
 
 def note_differences(

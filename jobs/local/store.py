@@ -155,7 +155,8 @@ class JobFolder:
         if not cls.exists(home, name):
             names = [folder.name for folder in cls.all(home)]
             remedy = suggest(name, names, "`amlstack list` shows the jobs.")
-            raise refusal(name[:256], f"There is no such job in {home}. {remedy}")
+            on_azure = "For a job on Azure, add --stack."
+            raise refusal(name[:256], f"There is no such job in {home}. {remedy} {on_azure}")
         return cls(home / "jobs" / name)
 
     @staticmethod

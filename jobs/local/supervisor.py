@@ -1,7 +1,8 @@
 """The supervisor: the process that runs one command job, from its start to its end.
 
 It prepares the nodes, starts the ranks and watches them. After a rehearsed eviction it starts them
-a second time. `_supervise` starts it.
+a second time. `_supervise` starts it in a new Python, and `_scheduler.forking` starts it as a fork
+for a step or a trial.
 """
 
 import math
@@ -10,7 +11,14 @@ import time
 
 from jobs.backend import Failure, Status
 from jobs.local._eviction import LOST_NODE, EvictionTrigger, missed_eviction_warnings
-from jobs.local._lifecycle import POLL_SECONDS, Cancellation, Outcome, end_leftovers, run_and_finish
+from jobs.local._lifecycle import (
+    POLL_SECONDS,
+    Cancellation,
+    Outcome,
+    end_leftovers,
+    run_and_finish,
+    timeout_reason,
+)
 from jobs.local._monitor import await_fresh_stacks, clear_reports
 from jobs.local._nodes.folders import Nodes, make_links_folder
 from jobs.local._ranks.group import Rank, Ranks
@@ -59,6 +67,7 @@ class Supervisor:
         if record.fails_when_evicted:
             return Outcome(Status.FAILED, LOST_NODE)
         end_leftovers(record)
+        watch.note_results()
         nodes.clear_after_eviction(1)
         outcome = self._attempt(2, nodes, watch, job_variables)
         assert outcome
@@ -90,7 +99,9 @@ class Supervisor:
             self._folder.write(self._folder.read().model_copy(update={"keeps_scratch": True}))
             # A restart would remove the nodes' folders, which may have the only copy.
             outcome = outcome or Outcome(
-                Status.FAILED, "It took files from an input, so it wasn't restarted."
+                Status.FAILED,
+                "It took files from an input, so it wasn't restarted after the eviction. Have it "
+                "copy those files instead of moving them.",
             )
         if outcome and outcome.failure and not outcome.failure.diagnosis:
             cause = watch.cause_of(outcome.failure)
@@ -112,7 +123,7 @@ class Supervisor:
                     else Outcome(Status.CANCELED, canceled)
                 )
             if time.monotonic() > self._deadline:
-                return _canceled(f"It ran past its limits.timeout of {timeout} s.", nodes, ranks)
+                return _canceled(timeout_reason(timeout), nodes, ranks)
             if eviction and eviction.is_due():
                 # The first node is chosen, as it is usually the one that writes the checkpoints.
                 ranks.kill(node=0)
@@ -145,7 +156,7 @@ class Supervisor:
             reason = f"{reason} {early}"
             failure.diagnosis = (
                 f"{early} Rank {task.rank} still needed it. Have all ranks decide together when "
-                "to stop, and give each as many batches."
+                "to stop, and give each rank the same number of batches."
             )
         return Outcome(Status.FAILED, reason, failure)
 

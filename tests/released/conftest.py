@@ -1,27 +1,21 @@
-import io
 import json
 import os
 import subprocess
-import tarfile
 from pathlib import Path
 
 import pytest
 
-from tests.project import REPOSITORY
-
-RELEASE = "5dd674a"  # docs/compatibility.md names it too
+from tests.released.source import RELEASE, extract_release
 
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory, git):
     """A folder with the source of the release whose names and formats we keep."""
+    folder = tmp_path_factory.mktemp("release")
     try:
-        archive = git("-C", REPOSITORY, "archive", RELEASE)
+        extract_release(folder)
     except subprocess.CalledProcessError:
         pytest.skip(f"This checkout's history lacks the release {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
     return folder
 
 

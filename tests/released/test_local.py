@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from jobs.local.ending import finish
 from jobs.local.launching import launched
 from jobs.local.mpirun import Mpirun
@@ -23,6 +24,7 @@ def wait_for(ranks):
     eventually(lambda: ranks.wait(1) or ranks.all_ended)
 
 
+@pytest.mark.slow
 def test_a_job_can_be_started_run_and_finished_through_the_old_names(local, tmp_path):
     local.job("command: echo $GREETING")
     plan = local.plan()

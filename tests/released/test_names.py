@@ -21,6 +21,7 @@ def missing_names(folder):
     return [line.removeprefix("broken: ") for line in lines if line.startswith("broken: ")]
 
 
+@pytest.mark.slow
 def test_every_released_name_is_there_and_takes_its_arguments(release):
     assert missing_names(release) == []
 
@@ -150,6 +151,7 @@ def test_the_released_job_class_is_a_command_job_and_the_base_of_the_others(proj
     assert LocalBackend.cancels_on_interrupt is True
 
 
+@pytest.mark.slow
 def test_a_program_that_drives_the_command_line_s_parts_still_works(local, capfd):
     from jobs.cli.following import cancel_and_wait, start
     from jobs.cli.request import request_of

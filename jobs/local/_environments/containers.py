@@ -57,9 +57,8 @@ class Container(BaseModel):
                 f"target={path}",
                 *([] if writable else ["readonly"]),
             ]
-            quoted = (
-                '"{}"'.format(field.replace('"', '""')) for field in fields
-            )  # The value is CSV.
+            # The value of --mount is one line of CSV.
+            quoted = ('"{}"'.format(field.replace('"', '""')) for field in fields)
             arguments += [f"--mount={','.join(quoted)}"]
         # Variables are passed by name, so that no value shows in the list of processes. The job's
         # PATH and HOME are spelt out, as they would mislead the tool itself and aren't secret.

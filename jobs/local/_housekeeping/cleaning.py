@@ -29,7 +29,7 @@ class Cleaning:
         self._home, self._with_contexts, self._with_conda = home, build_contexts, conda
 
     def plan(self, findings: Findings) -> Removal:
-        """Return what would go, and add a finding for what stays though no job may need it."""
+        """Return what would be removed, and add a finding for each unused folder that is kept."""
         found = dict(self._candidates(findings))
         with self._unneeded(list(found), findings) as unneeded:
             kinds = {folder: found[folder] for folder in unneeded}
@@ -38,8 +38,8 @@ class Cleaning:
             kinds = {folder: kind for folder, kind in kinds.items() if folder not in contexts}
             findings.note(
                 "",
-                f"{len(contexts)} build context(s) that no job needs stay, as a job file may name "
-                "them. --build-contexts frees them too.",
+                f"{len(contexts)} build context(s) that no job needs are kept, because a job file "
+                "may name them. --build-contexts frees them too.",
             )
         kinds |= dict.fromkeys(self._leftovers(), "leftover")
         items = [
@@ -70,7 +70,7 @@ class Cleaning:
             if _trees.is_link(self._home / name):
                 findings.note(
                     str(self._home / name),
-                    "This is a link, and other projects may use what it leads to, so that stays.",
+                    "This is a link, so it isn't cleaned: other projects may use its target.",
                 )
         for folder in _folders_like(self._home / "snapshots", _VERSION):
             yield folder, "build context" if _may_be_an_environment(folder) else "snapshot"
@@ -90,7 +90,7 @@ class Cleaning:
 
     @contextlib.contextmanager
     def _unneeded(self, folders: list[Path], findings: Findings) -> Iterator[list[Path]]:
-        """Yield those of the folders that nothing needs, which stays so until the block ends."""
+        """Yield the folders that nothing needs. No command can claim one until the block ends."""
         needs = Needs(self._home)
         if folders:
             needs.add_models(open_runs(self._home))
@@ -115,10 +115,13 @@ class Cleaning:
 
 def _why_all_stays(job: StoredJob) -> str:
     if job.is_of_later_format:
-        return "A later release ran it, so it may need anything, and all stays. Upgrade amlstack."
+        return (
+            "A later release ran it, so amlstack can't tell what the job needs, and frees nothing. "
+            "Upgrade amlstack."
+        )
     return (
-        "Its record can't be read, so it may need anything, and all stays. Download what you want "
-        f"of it, and run `amlstack delete {job.folder.name}`."
+        "Its record can't be read, so amlstack can't tell what the job needs, and frees nothing. "
+        f"Download any results that you want, and run `amlstack delete {job.folder.name}`."
     )
 
 

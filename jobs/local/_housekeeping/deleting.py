@@ -94,7 +94,7 @@ class LocalDeletion:
         return targets
 
     def _ended_job(self, name: str, findings: Findings) -> Iterator[StoredJob]:
-        """Yield the job of this name if it may be deleted as far as its own state goes."""
+        """Yield the job of this name, and add an error if it is missing, too new or running."""
         try:
             folder = JobFolder.named(self._home, name)
         except RefusedError as refused:
@@ -223,7 +223,7 @@ def _holds_a_model(run: "StoredRun", job: StoredJob, models: Needs, findings: Fi
     if held:
         findings.note(
             job.folder.name,
-            f"Its MLflow run stays, as that has the files of the model {name_some(held, 5)}.",
+            f"Its MLflow run stays, as the run has the files of the model {name_some(held, 5)}.",
         )
     return bool(held)
 

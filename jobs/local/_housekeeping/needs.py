@@ -140,7 +140,7 @@ class Needs:
             self._add(user, [path, *self._links_in(path)])
 
     def users_of(self, folder: Path) -> list[str]:
-        """Return who needs a folder, anything in it, or all of the home's folder that it is in."""
+        """Return who needs a folder, anything in it, or a folder above it within the home."""
         users = self._users.get(folder, set()) | self._users_below.get(folder, set())
         for parent in folder.parents:
             if self._home in parent.parents:

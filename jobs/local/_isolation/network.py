@@ -160,13 +160,6 @@ def _configure(place: list[str], *lines: str) -> None:
 def _limit(place: list[str], interface: str, bits: int) -> None:
     """Limit what leaves by an interface, with a token bucket."""
     burst = max(bits // 8 // 250, 16 * 1024)  # the bytes of one tick of a kernel at 250 Hz
-    bucket = [
-        "tbf",
-        "rate",
-        f"{bits}bit",
-        "burst",
-        str(burst),
-        "limit",
-        str(min(25 * burst, 2**30)),
-    ]
+    queue = min(25 * burst, 2**30)
+    bucket = ["tbf", "rate", f"{bits}bit", "burst", str(burst), "limit", str(queue)]
     run([*place, program("tc"), "qdisc", "add", "dev", interface, "root", *bucket])

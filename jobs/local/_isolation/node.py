@@ -18,8 +18,8 @@ from jobs.local._isolation.holder import (
 )
 from jobs.local._isolation.network import OWN_MOUNTS, Network, host_name
 from jobs.local._isolation.view import View
+from jobs.local._nodes.machine import AZURE_SHM_SIZE
 
-_AZURE_SHM_SIZE = "2g"
 # NVIDIA's GPUs, AMD's, and those of Windows under WSL.
 _GPU_DEVICES = ("nvidia*", "kfd", "dri", "dxg")
 # These are mounted first, as bubblewrap can't mount sysfs, nor size a tmpfs before version 0.7.
@@ -45,7 +45,7 @@ def running_node(
     """Start a node whose own files are in `folder`, and yield its holder. It has no cable yet."""
     for name in ("root", "shm", "sys"):
         (folder / name).mkdir(parents=True, exist_ok=True)
-    size = (shm_size or _AZURE_SHM_SIZE).lower().removesuffix("b")
+    size = (shm_size or AZURE_SHM_SIZE).lower().removesuffix("b")
     command = [*network.among_mounts(), program("unshare"), "--net", *OWN_MOUNTS, "--"]
     command += [node_shell(), "-c", _MOUNT_AND_GO_ON, program("mount"), size, str(folder)]
     command += [program("bwrap"), "--as-pid-1", "--hostname", host_name(node)]
@@ -63,7 +63,8 @@ def running_node(
 def gpu_devices(folder: Path) -> list[Path]:
     """Return the GPUs' device files in a folder, which is /dev.
 
-    CUDA has nvidia-modprobe make one of them at its first use, and on a node that has no right to.
+    CUDA runs nvidia-modprobe to make /dev/nvidia-uvm at its first use. An isolated node has no
+    right to do that, so it is done here first.
     """
     modprobe = find_program("nvidia-modprobe")
     if modprobe and (folder / "nvidiactl").exists() and not (folder / "nvidia-uvm").exists():

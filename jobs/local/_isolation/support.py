@@ -22,7 +22,7 @@ _PACKAGE_OF = {
     "nsenter": "util-linux",
     "unshare": "util-linux",
 }
-# Each setting that forbids namespaces: its value that does so, one that doesn't, and what it means.
+# For each kernel setting: the value that forbids namespaces, one that allows them, and the cause.
 _FORBIDDING = {
     "kernel.apparmor_restrict_unprivileged_userns": (
         "1",
@@ -42,7 +42,7 @@ _OR_DO_WITHOUT = f"or leave out {_FLAG}."
 def check_support(
     isolation: Isolation, findings: Findings, report: Callable[[str, str], None]
 ) -> None:
-    """Start a node to see that it works, `report` why it doesn't, and note if it is offline."""
+    """Start a node as a trial. If that fails, `report` why. If the node is offline, note it."""
     if sys.platform != "linux":
         report(_FLAG, f"It needs Linux's namespaces. Use a Linux virtual machine, {_OR_DO_WITHOUT}")
         return

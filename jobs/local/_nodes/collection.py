@@ -15,9 +15,8 @@ from jobs.local._nodes.links import repair_links
 from jobs.local._nodes.merging import Source, merge
 from jobs.local._nodes.pruning import drop_pipes, drop_unchanged
 from jobs.local.store import NAMED_OUTPUTS, JobFolder
+from jobs.plan._files.sources import RESULT_FOLDERS
 from jobs.spec.script import launches_a_script
-
-COLLECTED = ("outputs", "logs")  # the folders that Azure keeps from a working folder
 
 
 def collect(folder: JobFolder) -> list[str]:
@@ -70,10 +69,10 @@ class _Collection:
         _trees.remove_tree(self._working)
         if clashes:
             warnings.append(
-                f"Several nodes wrote different files of one name, {len(clashes)} in all. The "
-                "first node's has the name, and the others are kept as in "
-                f"{clashes[0].relative_to(self._top)}. Write from rank 0 alone, as on Azure one "
-                "may replace the other."
+                f"Several nodes wrote different files of the same name, {len(clashes)} in all. The "
+                "first node's file keeps the name, and the others are set aside, for example as "
+                f"{clashes[0].relative_to(self._top)}. On Azure one may replace another, so write "
+                "from rank 0 alone."
             )
         return warnings
 
@@ -104,7 +103,11 @@ class _Collection:
         for each in (node, code, uploads):
             _trees.unlock(each)
         return [
-            *((at, self._top / at.name) for at in _trees.entries(code) if at.name in COLLECTED),
+            *(
+                (at, self._top / at.name)
+                for at in _trees.entries(code)
+                if at.name in RESULT_FOLDERS
+            ),
             *((at, self._top / NAMED_OUTPUTS / at.name) for at in _trees.entries(uploads)),
         ]
 

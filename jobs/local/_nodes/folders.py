@@ -18,9 +18,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobs.local import _trees
-from jobs.local._nodes.collection import COLLECTED, collect_logs
+from jobs.local._nodes.collection import collect_logs
 from jobs.local.store import NAMED_OUTPUTS, JobFolder
 from jobs.plan._command.values import pasted_text, plain_file_name
+from jobs.plan._files.sources import RESULT_FOLDERS
 from jobs.spec import expressions
 from jobs.spec.job import CommandJob, DataInput
 
@@ -91,7 +92,7 @@ class Nodes:
         for node in range(self.job.nodes):
             if self.job.code:
                 shutil.copytree(self.job.code, self.working_folder(node))
-            for name in COLLECTED:
+            for name in RESULT_FOLDERS:
                 if not (self.working_folder(node) / name).exists():
                     (self.working_folder(node) / name).mkdir(parents=True)
             for name in self.job.outputs:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+AZURE_SHM_SIZE = "2g"  # a node's shared memory, unless the job sets `shm_size`
 LOOPBACK = "127.0.0.1"
 LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 # These are below the range from which the kernel picks ports for outgoing connections.

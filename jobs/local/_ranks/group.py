@@ -52,9 +52,8 @@ class Ranks:
     def __init__(self) -> None:
         self._ranks: list[Rank] = []
         self._runners: list[subprocess.Popen[bytes]] = []
-        self._selector = (
-            selectors.DefaultSelector()
-        )  # Each key's data is the function that reads it.
+        # Each key's data is the function that reads it.
+        self._selector = selectors.DefaultSelector()
 
     @property
     def all(self) -> list[Rank]:

@@ -1,23 +1,27 @@
 """Start our helper processes, and end a job's processes wherever they went."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from jobs.shipped import PACKAGES_FOLDER
-
 TOKEN_VARIABLE = "AMLSTACK_LOCAL_JOB"
 GRACE_SECONDS = 3.0  # how long a process gets to end by itself
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_FORK_PREFIX = "step-"
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
     """Start `python -m MODULE` in a session of its own, out of reach of a terminal's signals."""
+    from jobs.shipped import PACKAGES_FOLDER  # At the top, this would slow every rank runner.
+
     # It starts beside our packages, where a user's own `jobs` folder can't shadow them.
     command = [sys.executable, "-m", module, *arguments]
     return subprocess.Popen(command, cwd=PACKAGES_FOLDER, start_new_session=True, **options)
@@ -25,14 +29,26 @@ def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Pop
 
 def supervisors_of(folder: Path) -> list[psutil.Process]:
     """Return the supervisor or the scheduler that was started for a job's folder, if it lives."""
-    found = []
-    for process in psutil.process_iter(["cmdline"]):
+    found, name_of_fork = [], _name_of_fork(folder)
+    for process in psutil.process_iter(["cmdline", "name"]):
+        name = process.info["name"] or ""
         match process.info["cmdline"]:
-            case [_, "-m", module, path, *_] if module.startswith("jobs.local.") and path == str(
-                folder
-            ):
-                found.append(process)
+            case [_, "-m", module, path, *_] if module.startswith("jobs.local."):
+                is_fork = name.startswith(_FORK_PREFIX)
+                if (name == name_of_fork) if is_fork else (path == str(folder)):
+                    found.append(process)
     return found
+
+
+def name_as_supervisor_of(folder: Path) -> None:
+    """Name this process for `supervisors_of`, since a fork has its scheduler's command line."""
+    with contextlib.suppress(OSError):  # Where that is forbidden, the job's lock must do.
+        Path("/proc/self/comm").write_text(_name_of_fork(folder))
+
+
+def _name_of_fork(folder: Path) -> str:
+    """Return the name of a job's forked supervisor. Linux keeps 15 characters of a name."""
+    return f"{_FORK_PREFIX}{zlib.crc32(bytes(folder)):08x}"
 
 
 def send_signal(processes: Iterable[psutil.Process], number: int) -> bool:

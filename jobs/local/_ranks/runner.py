@@ -21,7 +21,7 @@ from typing import TypedDict
 
 import psutil
 
-from jobs.local._ranks.processes import end_all
+from jobs.local._ranks.processes import STOP_SIGNALS, end_all
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -97,7 +97,7 @@ def main() -> None:
     if not line:
         return
     done = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: done.set())
     rank = start_command(json.loads(line))
     reporter = threading.Thread(target=_await_exit, args=(rank, done), daemon=True)

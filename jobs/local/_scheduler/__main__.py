@@ -1,23 +1,12 @@
 """The scheduler's entry point: `python -m jobs.local._scheduler FOLDER [--attached]`."""
 
-from jobs.backend import Status
-from jobs.local._lifecycle import Cancellation, Outcome, run_and_finish
-from jobs.local._scheduler.children import Children
-from jobs.local._scheduler.pipeline import PipelineRun
-from jobs.local.store import JobFolder, now
-from jobs.plan.plan import PipelinePlan
+import sys
+from pathlib import Path
 
+from jobs.local._tracking.connection import start_server_early
 
-def schedule(folder: JobFolder, cancellation: Cancellation) -> Outcome:
-    """Run the pipeline or the sweep that is recorded in a folder, and return how it ended."""
-    plan = folder.plan()
-    folder.update(status=Status.RUNNING, started=now(), attempts=1)
-    with Children(folder) as children:
-        if isinstance(plan, PipelinePlan):
-            return PipelineRun(plan, folder, children).run(cancellation)
-        from jobs.local._scheduler.sweep import SweepRun  # This loads Optuna.
+with start_server_early(Path(sys.argv[1])) as server:
+    from jobs.local._lifecycle import run_and_finish
+    from jobs.local._scheduler.scheduling import schedule
 
-        return SweepRun(plan, folder, children).run(cancellation)
-
-
-run_and_finish(schedule)
+    run_and_finish(schedule, server)

@@ -1,7 +1,8 @@
 """Start and watch a scheduler's steps or trials, each on its own cores and GPUs."""
 
 import contextlib
-import subprocess
+import sys
+import time
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,9 +10,10 @@ from amlstack_runtime.hardware import usable_cores, visible_gpus
 from jobs.backend import Run, child_name
 from jobs.local import _trees
 from jobs.local._eviction import pattern_for
-from jobs.local._lifecycle import cancel_job, start_job
+from jobs.local._lifecycle import POLL_SECONDS, JobProcess, cancel_job, in_new_python, start_job
 from jobs.local._nodes.machine import Share, divide
 from jobs.local._reading import current_child
+from jobs.local._scheduler.forking import ForkedSupervisor
 from jobs.local.store import JobFolder, Setup
 from jobs.plan.plan import Plan
 
@@ -20,7 +22,7 @@ class _Running(NamedTuple):
     """A child that hasn't ended, with its supervisor and the slots that it holds."""
 
     folder: JobFolder
-    process: subprocess.Popen[bytes]
+    process: JobProcess
     slots: list[Share]
 
 
@@ -57,7 +59,7 @@ class Children:
         return len(self._free)
 
     def slots_needed(self, plan: Plan) -> int:
-        """Return a slot count of one for each process, or all slots for a job that has more."""
+        """Return how many slots a job needs: one for each process, but no more than there are."""
         return min(self.slots, plan.job.layout.processes * plan.job.concurrent_runs)
 
     def note(self, key: str, **changes: Any) -> None:
@@ -75,12 +77,15 @@ class Children:
             cores=[core for slot in taken for core in slot.cores],
             gpus=[gpu for slot in taken for gpu in slot.gpus],
         )
+        # A step that is a sweep needs a scheduler of its own, and not a supervisor.
+        can_fork = sys.platform == "linux" and not plan.job.has_children
         folder, process = start_job(
             self._parent.home,
             plan.with_job(
                 name=None if is_taken else name, experiment_name=self._record.run.experiment_name
             ),
             attached=True,
+            start=ForkedSupervisor if can_fork else in_new_python,
             parent=self._parent.name,
             share=share,
             preempt_after=self._record.preempt_after,
@@ -104,6 +109,14 @@ class Children:
         for child in self._running.values():
             child.process.wait()
         self.poll()
+
+    def wait(self) -> None:
+        """Wait until a child has ended, or for `POLL_SECONDS` at most."""
+        deadline = time.monotonic() + POLL_SECONDS
+        while time.monotonic() < deadline:
+            if any(child.process.poll() is not None for child in self._running.values()):
+                return
+            time.sleep(POLL_SECONDS / 20)
 
     def poll(self) -> list[str]:
         """Bring the parent's record up to date, and return the keys of the newly ended children."""

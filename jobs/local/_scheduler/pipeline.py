@@ -1,7 +1,6 @@
 """Run each of a pipeline's steps once those that it needs have completed."""
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from jobs.backend import Run, Status, blame_steps
 from jobs.findings import RefusedError
 from jobs.local._eviction import pattern_for
-from jobs.local._lifecycle import POLL_SECONDS, Cancellation, Outcome
+from jobs.local._lifecycle import Cancellation, Outcome
 from jobs.local._reading import finish_if_abandoned
 from jobs.local._scheduler.children import Children
 from jobs.local._scheduler.reuse import Reuse, with_unversioned_data
@@ -70,7 +69,7 @@ class PipelineRun:
             self._start_what_fits()
             if not (children.running or self._ready or self._waiting):
                 break
-            time.sleep(POLL_SECONDS)
+            children.wait()
         blamed = blame_steps(runs)
         self._stop("Its pipeline was canceled.")
         for key, source in self._plan.job.outputs.items():

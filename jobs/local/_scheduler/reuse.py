@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from jobs import settings
 from jobs.backend import Run, Status
 from jobs.findings import RefusedError
-from jobs.local.store import JobFolder
+from jobs.local.store import NAMED_OUTPUTS, JobFolder
 from jobs.plan._files.data import list_data
 from jobs.plan._files.snapshots import data_version, tree_version, version_of
 from jobs.plan._files.tree import all_files
@@ -130,7 +130,7 @@ def _state_of_outputs(job: Path) -> str:
     since merely loading an MLflow model writes them.
     """
     state = {}
-    for name in ("named-outputs", "outputs"):
+    for name in (NAMED_OUTPUTS, "outputs"):
         try:
             stats = {path: os.lstat(file) for path, file in all_files(job / name).items()}
         except (OSError, RefusedError):

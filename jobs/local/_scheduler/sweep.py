@@ -1,22 +1,18 @@
 """Run a sweep's trials, stop the hopeless ones, and find the best."""
 
-import functools
 import math
 import time
-from typing import TYPE_CHECKING
 
 from jobs.backend import Status
 from jobs.findings import suggest
-from jobs.local._lifecycle import POLL_SECONDS, Cancellation, Outcome
+from jobs.local._lifecycle import Cancellation, Outcome, timeout_reason
 from jobs.local._scheduler import policies
 from jobs.local._scheduler.children import Children
 from jobs.local._scheduler.sampling import Sampler
+from jobs.local._tracking.metrics import read_histories
 from jobs.local.store import JobFolder
 from jobs.plan.plan import Plan
 from jobs.spec.sweep import SweepJob
-
-if TYPE_CHECKING:
-    from jobs.local._tracking.tracker import Tracker
 
 
 class SweepRun:
@@ -43,7 +39,7 @@ class SweepRun:
             if canceled:
                 break
             if time.monotonic() > deadline:
-                canceled = f"It ran past its limits.timeout of {timeout} s."
+                canceled = timeout_reason(timeout)
                 break
             ended = children.poll()
             self._apply_policy(ended)
@@ -52,7 +48,7 @@ class SweepRun:
             self._start_what_fits()
             if not children.running:
                 break
-            time.sleep(POLL_SECONDS)
+            children.wait()
         children.stop_all("Its sweep was canceled.")
         found_best = self._publish_best()
         if canceled:
@@ -75,16 +71,6 @@ class SweepRun:
             children.note(key, parameters=parameters)
             self._numbers[key] = number
 
-    @functools.cached_property
-    def _tracker(self) -> "Tracker":
-        """The reader of the trials' metrics, which loads MLflow. Only a policy needs it.
-
-        It opens the database itself, so that a busy tracking server never holds up the sweep.
-        """
-        from jobs.local._tracking.tracker import Tracker
-
-        return Tracker(self._folder.home)
-
     def _apply_policy(self, ended: list[str]) -> None:
         """Judge each running trial at every interval that it has logged since the last call."""
         policy = self._sweep.early_termination
@@ -95,7 +81,7 @@ class SweepRun:
         for key in (*running, *ended):
             run_id = self._children.runs[key].mlflow_run_id
             if run_id:
-                points = self._tracker.history(run_id, self._metric)
+                points = read_histories(self._folder.home, run_id, [self._metric])[self._metric]
                 self._histories[key] = [point.value for point in points]
         for key in running:
             if key not in self._histories or key in self._stopped:

@@ -46,6 +46,11 @@ class Connection:
     def uri(self) -> str:
         return f"http://{LOOPBACK}:{self.port}"
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment in which a supervisor finds this connection as the `current` one."""
+        return {_VARIABLE: f"{self.port}:{self.token}"}
+
     def call(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         """Return the result of one of the server's methods, waiting for at most `seconds`."""
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
@@ -87,10 +92,22 @@ def serving(home: Path) -> Iterator[Connection]:
         try:
             assert server.stdin
             server.stdin.write(f"{connection.token}\n".encode())
-            os.environ[_VARIABLE] = f"{connection.port}:{connection.token}"
+            os.environ.update(connection.variables)
             yield connection
         finally:
             server.kill()
+
+
+def start_server_early(job_folder: Path) -> contextlib.ExitStack:
+    """Start the server before the caller imports the rest, and return a stack that stops it.
+
+    No rank can start until the server has loaded MLflow, so the two processes load side by side.
+    """
+    server = contextlib.ExitStack()
+    with contextlib.suppress(OSError):  # `run_job` tries again, and records the error.
+        home = job_folder.parents[1]  # Importing `JobFolder` for this would delay the server.
+        server.enter_context(serving(home))
+    return server
 
 
 def _server_variables() -> dict[str, str]:

@@ -56,4 +56,8 @@ def _mlflow_program() -> list[str]:
         return [uv, "tool", "run", f"--python={sys.executable}", f"--from={wanted}", "mlflow"]
     if pipx:
         return [pipx, "run", f"--spec={wanted}", "mlflow"]
-    raise refusal("", f"The UI is fetched as {wanted}, by uv or pipx. Run `pip install uv`.")
+    raise refusal(
+        "",
+        f"MLflow's UI needs {wanted}, which amlstack fetches with uv or pipx, and neither is "
+        "installed. Run `pip install uv`.",
+    )

@@ -47,8 +47,8 @@ _WARNINGS = {
     ),
     "metric names": (
         f"The job logged more than {MOST_METRIC_NAMES} metric names to one MLflow run, which is "
-        "the limit that Azure ML documents. For those past it ({}), give log_metric a step in "
-        "place of a number in the name, or log a file with log_dict."
+        "the limit that Azure ML documents. These are past the limit: {}. If a name has a number "
+        "in it, pass that number as log_metric's step. Otherwise log a file with log_dict."
     ),
     "values": (
         f"Azure ML refuses more than {MOST_VALUES:,} values of one MLflow metric ({{}}). Call "

@@ -11,6 +11,7 @@ def speed_up_mlflow_import(*also_unused: str) -> None:
     """Keep MLflow from loading the packages that we never use, and collect garbage less often.
 
     Importing MLflow is most of a short job's time, and those packages are half of that.
+    `mlflow.genai` is slow too, but the database's store needs it.
     """
     collect_garbage_less_often()
     absent: dict[str, Any] = dict.fromkeys(["azureml", "pandas", *also_unused])

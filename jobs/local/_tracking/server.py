@@ -5,7 +5,7 @@ descriptor of a socket that listens already. The first line of its standard inpu
 supervisors, and it exits when that input closes.
 
 A supervisor calls it at `/amlstack/METHOD`, to open and close runs. Each job gets a token of its
-own for MLflow's API, which tells whose warning a request is.
+own for MLflow's API, so that a warning about a request goes to the job that made it.
 """
 
 import hashlib
@@ -123,15 +123,20 @@ def _json(value: Any, status: int = 200) -> Response:
     return Response(json.dumps(value), status, mimetype="application/json")
 
 
+def start_serving(home: Path, token: str, descriptor: int) -> None:
+    """Start the threads that load MLflow and answer the requests on a listening socket."""
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # It would log every request.
+    server = Server(home, token)
+    app = Request.application(server.answer)
+    http = make_server(LOOPBACK, 0, app, threaded=True, fd=descriptor)
+    for task in (server.load_mlflow, http.serve_forever):
+        threading.Thread(target=task, daemon=True).start()
+
+
 def main() -> None:
     """Serve until standard input closes."""
     speed_up_mlflow_import("numpy", "pyarrow")
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)  # It would log every request.
-    server = Server(Path(sys.argv[1]), sys.stdin.readline().strip())
-    app = Request.application(server.answer)
-    http = make_server(LOOPBACK, 0, app, threaded=True, fd=int(sys.argv[2]))
-    for task in (server.load_mlflow, http.serve_forever):
-        threading.Thread(target=task, daemon=True).start()
+    start_serving(Path(sys.argv[1]), sys.stdin.readline().strip(), int(sys.argv[2]))
     sys.stdin.read()
     os._exit(0)  # Nobody is left to read a reply, and SQLite undoes a write that was cut short.
 

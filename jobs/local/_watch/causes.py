@@ -8,7 +8,7 @@ from pathlib import Path
 from jobs.backend import Failure
 from jobs.local._nodes.site._amlstack_watcher.zones import Zone, is_within, working_folder
 from jobs.local._watch.evidence import Evidence
-from jobs.local._watch.peers import writers_by_path
+from jobs.local._watch.peers import remedy_for_unshared_file, writers_by_path
 from jobs.plan._files.ignore import is_secret
 
 _SAYS_MISSING = re.compile(
@@ -51,7 +51,7 @@ def _missing_paths(tail: str) -> Iterator[str]:
 
 
 def _why_not_in_the_code(evidence: Evidence, name: str) -> str | None:
-    """Return why the project has a file, or the folder that it would go in, and the code hasn't."""
+    """Return why the snapshot lacks a file of the project's, or the folder that it goes in."""
     project = evidence.settings.project
     folder = Path(name).parent
     if project and folder.name and not os.path.lexists(f"{project}/{name}"):
@@ -59,8 +59,7 @@ def _why_not_in_the_code(evidence: Evidence, name: str) -> str | None:
     if not project or evidence.in_snapshot(name) or not os.path.lexists(f"{project}/{name}"):
         return None
     file = Path(project, name)
-    inputs = evidence.job.data_inputs.items()
-    key = next((k for k, data in inputs if is_within(str(file), os.path.realpath(data.path))), None)
+    key = evidence.input_holding(str(file))
     if key:
         return (
             f"{name} belongs to the input '{key}', and so isn't in the job's code. Use the path "
@@ -68,18 +67,22 @@ def _why_not_in_the_code(evidence: Evidence, name: str) -> str | None:
         )
     if is_secret(file, is_folder=file.is_dir()):
         return (
-            f"{name} is in your project, but the snapshot left it out as a secret. If it is none, "
-            "name it after a ! in .amlignore."
+            f"{name} is in your project, but the snapshot left it out as a secret. If it isn't "
+            f"one, add the line !{name} to your .amlignore, or to .gitignore if you use that."
         )
     if file.is_dir() and not any(file.iterdir()):
-        return f"{name} is an empty folder, which a snapshot doesn't have. Make it in the code."
+        return (
+            f"{name} is an empty folder, and a snapshot leaves those out. Have your code create "
+            "the folder."
+        )
     return (
-        f"{name} is in your project, but the snapshot ignored it, as .gitignore or .amlignore "
-        "says. Name it after a ! in .amlignore, or pass it as an input."
+        f"{name} is in your project, but the snapshot ignored it because of a rule in .gitignore "
+        "or .amlignore. Change that rule, or pass the file as an input."
     )
 
 
 def _why_not_on_this_node(evidence: Evidence, path: str, name: str | None, node: int) -> str | None:
+    """Return which other node has a missing file. `name` is its path in the working folder."""
     if name:
         others = (each for each in range(evidence.job.nodes) if each != node)
         folders = {each: working_folder(evidence.settings, each) for each in others}
@@ -92,5 +95,5 @@ def _why_not_on_this_node(evidence: Evidence, path: str, name: str | None, node:
         return None
     return (
         f"Node {writers[0]} wrote {name or path} to its own disk, which node {node} doesn't see. "
-        "Write it on every node, where LOCAL_RANK is 0, or to a mounted output."
+        f"{remedy_for_unshared_file(evidence)}"
     )

@@ -11,6 +11,7 @@ from jobs.local._nodes.site._amlstack_watcher.events import Kind
 from jobs.local._nodes.site._amlstack_watcher.zones import is_within
 from jobs.local._watch.evidence import Concern, Evidence
 from jobs.plan._files.data import list_data
+from jobs.plan._files.tree import name_some
 
 State = dict[str, tuple[int, int]]  # the size and the time of each file, by its path
 _MOST_NAMED = 10
@@ -49,7 +50,7 @@ class Inputs:
             is_gone = not os.path.lexists(root)
             self.have_lost_files |= is_gone or "deleted" in changes.values()
             is_download = is_downloaded(self._job.data_inputs[key])
-            # In a mount, even a file that is gone again couldn't have been made.
+            # A mount is read-only, so even a file that the job has removed again counts.
             if after is None or not is_download:
                 verb = "wrote to" if after is None else "tried to write"
                 folders = {str(folder) for path in changes for folder in Path(path).parents}
@@ -59,14 +60,13 @@ class Inputs:
             if not changes:
                 continue
             names = [f"{verb} {_below(root, path)}" for path, verb in sorted(changes.items())]
-            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
             on_azure = "is a node's own copy" if is_download else "is read-only"
             yield Concern(
                 f"input {key}",
                 next(filter(None, (touched.get(path) for path in sorted(changes))), ""),
-                f"In its input '{key}', the job {', '.join(names[:_MOST_NAMED])}{more}. Here "
-                f"that is your own {root}, and on Azure it {on_azure}. Write to an output or a "
-                "temporary folder instead.",
+                f"In its input '{key}', the job {name_some(names, _MOST_NAMED)}. On this "
+                f"machine that input is your original, {root}. On Azure it {on_azure}. Write to an "
+                "output or a temporary folder instead.",
             )
 
     def _state_of(self, root: str) -> State | None:
@@ -111,8 +111,8 @@ def concerns_about_outputs(nodes: Nodes) -> Iterator[Concern]:
             yield Concern(
                 f"output {key}",
                 "",
-                f"The job wrote nothing to its output '{key}'. Write to the path that it is given "
-                "for that, or remove the output.",
+                f"The job wrote nothing to its output '{key}'. Write to the path that the job is "
+                "given for that output, or remove the output.",
             )
 
 

@@ -49,20 +49,21 @@ def concerns_about_variables(evidence: Evidence) -> Iterator[Concern]:
                 f"variable {name}",
                 event.place,
                 f"The job reads the variable {name}, which only your shell has set. Give it to "
-                f"the job with --var {name}, or if it must not be stored with --secret {name}.",
+                f"the job with --var {name}, or with --secret {name} if it is a secret.",
             )
 
 
 def _is_set_by_the_image(job: CommandJob, name: str) -> bool:
     """Return whether the job's Dockerfile or conda file names a variable."""
     build = build_context(job)
-    file = Path(build.path, build.dockerfile_path) if build else conda_file_of(job)
-    text = file.read_text(errors="replace") if isinstance(file, Path) else str(file or "")
+    source = str(Path(build.path, build.dockerfile_path)) if build else conda_file_of(job)
+    is_a_file = isinstance(source, str) and Path(source).is_file()  # A conda file may be inline.
+    text = Path(source).read_text(errors="replace") if is_a_file else str(source or "")
     return bool(re.search(rf"(?<![\w$]){re.escape(name)}\b", text))
 
 
 def concerns_about_packages(evidence: Evidence) -> Iterator[Concern]:
-    """Yield a warning for each package that the host's Python has, and a node has otherwise."""
+    """Yield a warning for each imported package that a node lacks, or has at another version."""
     if evidence.record.env:  # The job has run with its own packages.
         return
     installed = [
@@ -87,11 +88,12 @@ def concerns_about_metrics(evidence: Evidence, tracking_uri: str) -> Iterator[Co
                 f"store {address}",
                 event.place,
                 f"The job logs metrics to its own MLflow store, {address}, so `show`, sweeps and "
-                "the studio won't have them. Set no tracking URI: the job is given its own.",
+                "Azure ML studio won't have them. Remove the tracking URI that your code sets, "
+                "and MLflow will log to the job's run.",
             )
 
 
 def _is_same_server(address: str, given: str) -> bool:
-    """Return whether an address is the given one, for which an isolated node has another host."""
+    """Return whether an address is the job's server. Isolated nodes reach it at another host."""
     ours = urlsplit(given)
     return address == given or (bool(ours.port) and address.endswith(f":{ours.port}{ours.path}"))

@@ -19,7 +19,7 @@ _LARGEST_TEXT = 256 * 1024
 
 @dataclass(frozen=True)
 class Concern:
-    """One warning. Those of the same `cause`, as from two attempts, are said once."""
+    """One warning. Of several with the same `cause`, as from two attempts, one is shown."""
 
     cause: str
     place: str
@@ -66,6 +66,13 @@ class Evidence:
         files = filter(os.path.exists, (f"{module}.py", f"{module}/__init__.py"))
         is_new = not all(map(self.is_older_than_the_job, files))
         return is_new or is_within(os.path.realpath(imported.detail), self.settings.job)
+
+    def input_holding(self, real: str) -> str | None:
+        """Return the name of the data input that a real path is part of, if any."""
+        for key, data in self.job.data_inputs.items():
+            if is_within(real, os.path.realpath(data.path)):
+                return key
+        return None
 
     def in_snapshot(self, name: str) -> bool:
         return bool(self.job.code) and os.path.lexists(f"{self.job.code}/{name}")

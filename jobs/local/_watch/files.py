@@ -53,7 +53,7 @@ def grouped(evidence: Evidence, events: Iterable[Event]) -> list[Group]:
 def concerns_about_files(
     evidence: Evidence, is_input_file: Callable[[str], bool]
 ) -> Iterator[Concern]:
-    """Yield a warning for each thing of this machine's disk that the job has depended on."""
+    """Yield a warning for each file or module of this machine that the job has depended on."""
     if evidence.record.container:  # What a container sees, a node has too.
         return
     imported = _imported_from_here(evidence)
@@ -122,7 +122,7 @@ def _reads(evidence: Evidence) -> Iterator[Event]:
 
 
 def _passed(evidence: Evidence) -> Iterator[Event]:
-    """Yield each path of the user's that a shell or another program was given, made real."""
+    """Yield each path of the user's that another program was given, with its links resolved."""
     settings = evidence.settings
     for event in evidence.of(Kind.PASS):
         if "\0" in event.subject or event.detail == MKDIR:
@@ -139,7 +139,7 @@ def _passed(evidence: Evidence) -> Iterator[Event]:
 
 
 def _is_hard_coded(evidence: Evidence, path: str) -> bool:
-    """Return whether the job spells out an input's real path. It may also have resolved a link."""
+    """Return whether the job spells out an input's real path, rather than resolving a link."""
     source = next(each for each in evidence.settings.sources if is_within(path, each))
     home = evidence.settings.home
     from_home = [f"~{source.removeprefix(home)}"] if is_within(source, home) else []
@@ -193,9 +193,7 @@ def _warned_of_before_the_start(evidence: Evidence) -> list[str]:
 
 def _about_read(evidence: Evidence, group: Group) -> str:
     path = group.folder
-    inputs = evidence.job.data_inputs.items()
-    key = next((k for k, data in inputs if is_within(path, os.path.realpath(data.path))), None)
-    name = _name_in_project(evidence, path)
+    key, name = evidence.input_holding(path), _name_in_project(evidence, path)
     if key:
         remedy = f"Use the path that the job is given for its input '{key}'."
     elif name and evidence.in_snapshot(name):
@@ -242,7 +240,7 @@ def _about_import(evidence: Evidence, event: Event) -> Concern:
     name = _name_in_project(evidence, folder)
     if name and any(evidence.in_snapshot(f"{name}/{module}{end}") for end in ("", ".py")):
         remedy = (
-            f"The job's code has its own copy. Put {name} on its PYTHONPATH, as in "
+            f"The job's code has its own copy. Put {name} on the job's PYTHONPATH, as in "
             f"`PYTHONPATH={name} python train.py`."
         )
     else:
@@ -272,7 +270,7 @@ def _about_git(evidence: Evidence) -> Iterator[Concern]:
                 "git",
                 event.place,
                 f"The job asks git about the repository {top}, and a node gets the code without "
-                "it. Do without: the job has the commit in its tag git.commit. If the code "
-                "needs it, pass it as a variable.",
+                "its repository. Remove the call, since the job's tag git.commit records the "
+                "commit. If your code needs the commit, pass it with --var.",
             )
             return

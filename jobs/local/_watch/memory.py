@@ -10,12 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from jobs.local._nodes.machine import AZURE_SHM_SIZE
 from jobs.local._nodes.site._amlstack_watcher.events import Kind
 from jobs.local._watch.evidence import Concern, Evidence
 from jobs.spec.job import CommandJob
 
 SHARED_MEMORY = "/dev/shm"
-_AZURE_DEFAULT = "2g"
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -24,7 +24,7 @@ class SharedMemory:
 
     def __init__(self, job: CommandJob) -> None:
         self._setting = job.resources.shm_size
-        size = (self._setting or _AZURE_DEFAULT).lower()
+        size = (self._setting or AZURE_SHM_SIZE).lower()
         self._limit: int = int(size[:-1]) * 1024 ** "bkmg".index(size[-1])
         self._peak, self._next_look = 0, 0.0
 
@@ -45,12 +45,12 @@ class SharedMemory:
         largest = max(blocks, default=0)
         peak = max(self._peak, largest, _left_in_files(evidence))
         if peak > self._limit:
-            limit = self._setting or f"{_AZURE_DEFAULT}, by default"
+            limit = self._setting or f"{AZURE_SHM_SIZE}, by default"
             yield Concern(
                 "shared memory",
                 blocks.get(largest, ""),
                 f"A node used {peak / 2**20:.0f} MiB of shared memory, and on Azure the job's "
-                f"shm_size is {limit}. Raise resources.shm_size, or use fewer loader workers.",
+                f"shm_size is {limit}. Raise resources.shm_size, or use fewer DataLoader workers.",
             )
 
 

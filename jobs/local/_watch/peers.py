@@ -1,4 +1,4 @@
-"""Warn of nodes that work together only because they are one machine, or that don't at all."""
+"""Warn of nodes that cooperate only because they share this machine, or that never cooperate."""
 
 import socket
 from collections import defaultdict
@@ -11,6 +11,7 @@ from jobs.local._nodes.site._amlstack_watcher.events import Event, Kind
 from jobs.local._nodes.site._amlstack_watcher.zones import Zone
 from jobs.local._watch.evidence import Concern, Evidence
 from jobs.local._watch.files import grouped, without_fetched
+from jobs.local.store import NAMED_OUTPUTS
 from jobs.plan._command.scripts import seems_to_join_a_group
 from jobs.plan._files.tree import all_files
 from jobs.spec.script import launches_a_script
@@ -37,6 +38,15 @@ def writers_by_path(evidence: Evidence) -> dict[str, dict[int, Event]]:
     return writers
 
 
+def remedy_for_unshared_file(evidence: Evidence) -> str:
+    """Return the remedy for a file that one node has written, and that another needs."""
+    output = "an --output" if launches_a_script(evidence.job) else "a mounted output"
+    return (
+        "Write the file on every node, from the process whose LOCAL_RANK is 0, or write it to "
+        f"{output}."
+    )
+
+
 def _about_files_between_nodes(evidence: Evidence) -> Iterator[Concern]:
     writers = writers_by_path(evidence)
     not_fully_known = {event.node for event in evidence.of(Kind.OVERFLOW)}
@@ -61,8 +71,7 @@ def _about_files_between_nodes(evidence: Evidence) -> Iterator[Concern]:
             group.folder,
             group.place,
             f"Node {read.node} reads {group}, which node {write.node} wrote{at}. On Azure each "
-            "node has its own disk. Write it on every node, where LOCAL_RANK is 0, or to "
-            f"{_shared_output(evidence)}.",
+            f"node has its own disk. {remedy_for_unshared_file(evidence)}",
         )
 
 
@@ -72,7 +81,7 @@ def _about_shared_outputs(evidence: Evidence) -> Iterator[Concern]:
         for path, by_node in writers_by_path(evidence).items()
         if len(by_node) > 1 and evidence.zone_of(path) is Zone.SHARED and not path.endswith(".lock")
     ]
-    top = f"{evidence.settings.job}/named-outputs/"
+    top = f"{evidence.settings.job}/{NAMED_OUTPUTS}/"
     for group in grouped(evidence, clashes):
         output, _, name = next(iter(group.paths)).removeprefix(top).partition("/")
         more = f" and {len(group.paths) - 1} more" if len(group.paths) > 1 else ""
@@ -80,8 +89,8 @@ def _about_shared_outputs(evidence: Evidence) -> Iterator[Concern]:
             group.folder,
             group.place,
             f"Several nodes write {name}{more} in the output '{output}', which they share. On "
-            "Azure their writes replace each other. Write where RANK is 0, or put the rank in "
-            "the name.",
+            "Azure their writes replace each other. Write only from the process whose RANK is 0, "
+            "or put the rank in the file's name.",
         )
 
 
@@ -97,7 +106,8 @@ def _about_meeting(evidence: Evidence) -> Iterator[Concern]:
                 "meeting",
                 event.place,
                 f"The nodes meet through the file {path}, and on Azure each has its own disk. "
-                "Leave out init_method and store, so that torch uses MASTER_ADDR.",
+                "Call init_process_group without init_method or store, so that it uses "
+                "MASTER_ADDR.",
             )
         elif scheme == "tcp" and _is_hard_coded(evidence, event, _host_in(event.subject)):
             yield _meeting_at(_host_in(event.subject), event.place)
@@ -135,7 +145,7 @@ def _meeting_at(host: str, place: str) -> Concern:
     return Concern(
         "meeting",
         place,
-        f"The nodes meet at {name}, which on Azure is another machine for each. Use the "
+        f"The nodes meet at {name}, which on Azure leads each node only to itself. Use the "
         "MASTER_ADDR and MASTER_PORT that the job is given.",
     )
 
@@ -159,13 +169,19 @@ def _about_training_alone(evidence: Evidence) -> Iterator[Concern]:
     size = sizes.get(alone[0].rank, 1)
     how = "each train alone" if size == 1 else f"train in separate groups of {size}"
     if loaded.intersection(_LIGHTNING):
-        remedy = "Leave num_nodes and devices out of Lightning's Trainer, or give it the job's."
+        remedy = (
+            "Leave num_nodes and devices out of Lightning's Trainer, or set them to the job's "
+            "numbers of nodes and of processes on each."
+        )
     else:
-        remedy = "Call init_process_group() with no rank or size, and wrap the model in DDP."
+        remedy = (
+            "Call init_process_group() with no rank or world_size, and wrap the model in "
+            "DistributedDataParallel."
+        )
     yield Concern(
         "alone",
         alone[0].place,
-        f"The job's processes {how}, so more of them only repeat the same work. {remedy}",
+        f"The job's processes {how}, so adding processes only repeats the same work. {remedy}",
     )
 
 
@@ -175,7 +191,3 @@ def _was_warned_before(evidence: Evidence) -> bool:
     if not job.code or not launches_a_script(job):
         return False
     return not seems_to_join_a_group(all_files(Path(job.code)))
-
-
-def _shared_output(evidence: Evidence) -> str:
-    return "an --output" if launches_a_script(evidence.job) else "a mounted output"

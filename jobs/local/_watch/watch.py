@@ -20,6 +20,7 @@ from jobs.local._watch.causes import cause_of
 from jobs.local._watch.data import Inputs, concerns_about_outputs
 from jobs.local._watch.evidence import Concern, Evidence
 from jobs.local._watch.files import concerns_about_files, files_left_on
+from jobs.local._watch.lost_results import ResultsOnNodes
 from jobs.local._watch.memory import SHARED_MEMORY, SharedMemory
 from jobs.local._watch.peers import concerns_about_peers
 from jobs.local._watch.python_path import variables_that_restore_python_path
@@ -30,12 +31,13 @@ _MOST_EVENT_BYTES, _MOST_FILES_LEFT = 64 * 2**20, 10_000
 
 
 class Watch:
-    """Watches all attempts at one job. Whatever goes wrong in here, the job ends as it would."""
+    """Watches all attempts at one job. An error in the watching never changes how the job ends."""
 
     def __init__(self, nodes: Nodes, record: Record, tracking_uri: str) -> None:
         self._nodes, self._record, self._tracking_uri = nodes, record, tracking_uri
         self._folder = nodes.links / "watch"
         self._inputs = Inputs(nodes)
+        self._results = ResultsOnNodes(nodes)
         self._memory = SharedMemory(nodes.job)
         self._concerns: dict[str, Concern] = {}
         self._started: tuple[Settings, ShellCode] | None = None
@@ -102,6 +104,7 @@ class Watch:
             lambda: environment.concerns_about_packages(evidence),
             lambda: self._inputs.concerns(evidence),
             lambda: concerns_about_outputs(self._nodes) if has_completed else (),
+            lambda: self._results.concerns() if has_completed else (),
             lambda: concerns_about_peers(evidence),
             lambda: self._memory.concerns(evidence),
             lambda: environment.concerns_about_metrics(evidence, self._tracking_uri),
@@ -110,6 +113,11 @@ class Watch:
             with self._reporting_errors():
                 for concern in judge():
                     self._concerns.setdefault(concern.cause, concern)
+
+    def note_results(self) -> None:
+        """Note the results on an evicted attempt's nodes, before their folders are removed."""
+        with self._reporting_errors():
+            self._results.note()
 
     def cause_of(self, failure: Failure) -> str | None:
         """Return the cause of the last attempt's failure, if watching has shown it."""

@@ -76,10 +76,11 @@ def test_ranks_are_followed_through_an_eviction_in_whole_lines(project, tmp_path
         # The eviction may set a log aside before its last, unfinished line has been read.
         assert (own[0], own[1:][-2:]) == ("start", ["start", f"again {rank}"])
     assert said.count("The job was evicted and restarted. This is attempt 2.") == 1
-    with pytest.raises(amlstack.RefusedError, match="'every' is no rank"):
+    with pytest.raises(amlstack.RefusedError, match="'every' isn't a rank"):
         list(client.logs(run, rank="every"))
 
 
+@pytest.mark.slow
 def test_a_pipeline_has_every_rank_of_each_step(project):
     project.write(
         "job.yml",

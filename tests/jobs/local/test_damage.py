@@ -135,6 +135,7 @@ def test_a_pipeline_and_its_steps_are_rescued_from_each_others_damage(job, capsy
     assert (client.download("odd", "second") / "steps/whole/outputs/m").exists()
 
 
+@pytest.mark.slow
 def test_a_job_that_wrecks_its_own_folder_ends_with_its_true_status(local):
     local.write(
         "src/wreck.sh",

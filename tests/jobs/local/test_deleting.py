@@ -12,9 +12,9 @@ import pytest
 
 import amlstack
 from amlstack import RefusedError, Status
+from jobs._released.tracker import Tracker
 from jobs.cli.main import main
 from jobs.local._tracking.locations import local_folder
-from jobs.local._tracking.tracker import Tracker
 from tests.jobs.local.stored import store_job
 
 PIPELINE = """

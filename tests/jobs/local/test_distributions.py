@@ -33,6 +33,7 @@ def reports(run, ranks):
     return [json.loads(read(run, f"user_logs/std_log_process_{rank}.txt")) for rank in range(ranks)]
 
 
+@pytest.mark.slow
 def test_mpi_jobs_of_both_families_run_at_once_with_azures_variables(local, monkeypatch, tmp_path):
     pretend_gpus(monkeypatch, tmp_path, 2)
     local.write("src/report.py", REPORT)
@@ -67,6 +68,7 @@ def test_mpi_jobs_of_both_families_run_at_once_with_azures_variables(local, monk
     assert ports[0] != ports[1]
 
 
+@pytest.mark.slow
 def test_an_mpi_job_restarts_after_an_eviction_and_its_first_failure_is_named(local, tmp_path):
     local.write(
         "src/run.sh",

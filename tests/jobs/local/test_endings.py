@@ -68,6 +68,7 @@ def test_when_a_rank_fails_all_end_and_it_is_named(local, start):
     assert json.loads(stdout) == run
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_job(local, start):
     launcher = start()
     os.killpg(launcher.pid, signal.SIGINT)
@@ -88,6 +89,7 @@ def test_a_detached_job_outlives_its_launcher_until_it_is_canceled(local, start)
     local.cli("logs", name, "--follow", status=1)
 
 
+@pytest.mark.slow
 def test_a_timeout_cancels_as_on_azure(local):
     # The command never ends, so the outcome is the same whenever the timer fires.
     local.job("command: sleep 600 & sleep 600\nlimits: {timeout: 1}")
@@ -96,6 +98,7 @@ def test_a_timeout_cancels_as_on_azure(local):
     assert local.left_running() == []
 
 
+@pytest.mark.slow
 def test_a_job_is_canceled_when_its_launcher_is_killed(local, start):
     os.killpg(start().pid, signal.SIGKILL)
     eventually(lambda: not local.processes())
@@ -124,12 +127,14 @@ def test_the_next_command_clears_up_after_all_our_processes_were_killed(local, s
     assert_ended(local, "Failed", "supervisor was killed")
 
 
+@pytest.mark.slow
 def test_a_job_that_completes_leaves_no_background_process(local):
     local.job("command: sleep 600 &")
     assert local.submit()["status"] == "Completed"
     assert local.left_running() == []
 
 
+@pytest.mark.slow
 def test_a_rank_that_only_lost_its_peer_is_not_blamed(local):
     local.write(
         "src/run.sh",

@@ -44,7 +44,9 @@ def test_any_job_is_killed_once_and_restarted_in_fresh_folders(local):
     write_job(local, "sleep 600")
     result = local.cli("submit", "job.yml", "--preempt-on", "mounted/ready", "--json")
     run = json.loads(result.stdout)
-    assert (run["status"], run["attempts"], run["warnings"]) == ("Completed", 2, [])
+    assert (run["status"], run["attempts"]) == ("Completed", 2)
+    (warning,) = run["warnings"]
+    assert warning.startswith("The eviction lost ${{outputs.uploaded}}/left0, ")
     assert read(run, "attempts/1/user_logs/std_log_process_0.txt") == "starting with: 0\n"
     assert read(run, "user_logs/std_log_process_1.txt") == "starting with: 1\n"
     kept = [read(run, f"attempts/1/logs/{name}") for name in ("left1", "rank", "node_1/rank")]
@@ -52,6 +54,22 @@ def test_any_job_is_killed_once_and_restarted_in_fresh_folders(local):
     assert not Path(run["dir"], "attempts/1/outputs").exists()
     assert "This is attempt 2.\nstarting with: 1\n" in result.stderr
     assert local.left_running() == []
+
+
+def test_a_result_that_is_not_written_again_after_an_eviction_is_named(local):
+    script = """
+        mkdir outputs/models
+        touch outputs/models/last.pt
+        [ -e $1/ready ] && exit 0
+        touch outputs/models/best.pt outputs/last.pt.tmp outputs/.tmp8aZ logs/events $1/ready
+        sleep 600
+        """
+    local.write("src/run.sh", script)
+    local.job("command: bash run.sh ${{outputs.state}}\ncode: src\noutputs: {state: }")
+    run = local.submit("--preempt-on", "state/ready", "--strict", status=1)
+    assert run["status"] == "Completed"
+    (warning,) = run["warnings"]
+    assert warning.startswith("The eviction lost outputs/models/best.pt, which the job didn't")
 
 
 @pytest.mark.slow

@@ -84,7 +84,9 @@ def test_versions_and_the_inputs_that_name_them(local, trained):
         findings.clear()
         return client.plan("use.yml", set=overrides).job["inputs"]["m"]
 
-    assert "`amlstack register JOB --as clf` makes it here" in refused(client.submit, "use.yml")
+    assert "`amlstack register JOB --as clf` registers it locally" in refused(
+        client.submit, "use.yml"
+    )
     with ThreadPoolExecutor(3) as pool:
         at_once = list(pool.map(lambda _: amlstack.Client().register("train", "clf"), range(3)))
     assert sorted((m.version, m.is_new) for m in at_once) == [("1", False)] * 2 + [("1", True)]

@@ -88,6 +88,7 @@ def test_each_node_gets_an_equal_share_of_the_cores_and_gpus():
     assert divide(3, range(2), "a") == [Share([], [])] * 3
 
 
+@pytest.mark.slow
 def test_inputs_and_outputs_work_in_folders_with_odd_names(local, tmp_path):
     home = tmp_path / "it's 100%25 $home? #1"
     local.home.rename(home)
@@ -186,7 +187,7 @@ def test_no_node_overwrites_anothers_output(local):
         "named-outputs/own/rank": "0",
         "named-outputs/own/node_1/rank": "1",
     }
-    assert "Write from rank 0 alone" in run["warnings"][0]
+    assert "write from rank 0 alone" in run["warnings"][0]
 
 
 def test_links_outlive_the_job_and_files_that_came_with_the_code_are_no_results(local):
@@ -274,7 +275,7 @@ def test_a_job_logs_to_its_mlflow_run_as_on_azure(local):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--nodes", "65"], "65 processes, and a local one may have 64"),
+        (["--nodes", "65"], "65 processes, and a local job may have 64"),
         (["--set", "inputs.num_processes=66"], "66 processes"),
         (["--nodes", "1000000000"], "may have 64"),
         (["--set", "inputs.data.path=azureml:undeclared:1"], "--set inputs.data.path=FOLDER"),

@@ -18,7 +18,7 @@ from tests.project import PYTORCH, eventually
 LOG_LOSS = "python -c \"import mlflow; mlflow.log_metric('loss', {})\""
 USE_THE_TRACKER = """
 import logging, os, pathlib, sys
-from jobs.local._tracking.tracker import Tracker
+from jobs._released.tracker import Tracker
 Tracker(pathlib.Path(sys.argv[1]))
 print(*(name for name in os.environ if name.startswith("MLFLOW_")), end="")
 print(logging.getLevelName(logging.getLogger("mlflow").level))
@@ -52,6 +52,7 @@ def test_a_name_that_is_used_again_in_a_new_home_has_the_new_jobs_logs_and_metri
     assert [point.value for point in backend.history(second, ["loss"])["loss"]] == [2]
 
 
+@pytest.mark.slow
 def test_the_processes_of_a_job_that_this_process_started_are_found_and_end(local):
     backend = LocalBackend(local.home, Progress())
     local.job("command: exec sleep 600")
@@ -76,6 +77,7 @@ def test_a_back_end_notices_that_the_visible_gpus_have_changed(project, monkeypa
     assert backend.gpus_per_node(job) == 2
 
 
+@pytest.mark.slow
 def test_using_the_tracker_leaves_the_variables_and_mlflows_log_level_alone(project):
     # DO_NOT_TRACK keeps MLflow's telemetry off without the variable that this test looks for.
     env = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}

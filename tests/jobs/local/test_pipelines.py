@@ -8,6 +8,7 @@ import pytest
 
 from amlstack_runtime.hardware import usable_cores
 from jobs.cli.main import main
+from jobs.local._ranks.processes import supervisors_of
 from tests.microsoft_examples import example_jobs
 from tests.project import eventually, read
 
@@ -109,6 +110,7 @@ def test_what_azure_never_reuses_is_run_again(local):
     ]
 
 
+@pytest.mark.slow
 def test_identical_steps_keep_their_own_runs(local):
     write_steps(local, a=("true",), b=("true",))
     first, again = (
@@ -170,8 +172,9 @@ def test_a_pipeline_that_is_ended_leaves_nothing_running_and_can_be_resumed(loca
     if how == "cancel":
         local.cli("cancel", name)
     else:
-        commands = {process: process.info["cmdline"] or () for process in local.processes()}
-        (scheduler,) = [each for each in commands if "jobs.local._scheduler" in commands[each]]
+        (scheduler,) = supervisors_of(local.home / "jobs" / name)
+        (step,) = supervisors_of(local.home / "jobs" / f"{name}-a")
+        assert step.parent() == scheduler
         scheduler.kill()
         eventually(lambda: not local.processes())  # The step notices, and ends by itself.
     assert local.left_running() == []

@@ -16,13 +16,14 @@ def last_json(run, rank):
     return json.loads(next(line for line in reversed(lines) if line.startswith(("{", "["))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags"),
     [
         ("plain_ddp.py", ["--data", "rows=my rows", "--output", "save-dir", "--", "--lr", "0.01"]),
-        pytest.param("with_lightning.py", [], marks=pytest.mark.slow),
-        pytest.param("with_fabric.py", [], marks=pytest.mark.slow),
-        pytest.param("with_accelerate.py", [], marks=pytest.mark.slow),
+        ("with_lightning.py", []),
+        ("with_fabric.py", []),
+        ("with_accelerate.py", []),
     ],
 )
 def test_a_script_is_really_distributed_on_cpus(local, script, flags):

@@ -213,6 +213,7 @@ def write_sweep(local):
     )
 
 
+@pytest.mark.slow
 def test_a_misspelt_metric_fails_a_sweep_with_a_suggestion(local):
     write_sweep(local)
     assert (

@@ -203,6 +203,7 @@ def test_the_server_is_exempt_from_a_proxy_beside_the_user_s_own_hosts(env, exem
     assert exemptions == ({"no_proxy": exempt, "NO_PROXY": exempt} if exempt else {})
 
 
+@pytest.mark.slow
 def test_one_server_serves_a_pipeline_and_each_warning_goes_to_whoever_logged(local):
     local.write("src/log.py", LOG_PARAM)
     local.write("job.yml", PIPELINE)

@@ -45,7 +45,7 @@ def warnings_for(*requests):
         ([batch(tags=pairs(51))], "50 tags on one MLflow run, and Azure ML refuses the rest (k50)"),
         ([("runs/create", {"tags": pairs(1, "x" * 1001)})], "1,000 in its value (k0)"),
         ([("runs/set-tag", {"run_id": "a", "key": "k" * 101})], "100 characters in its key"),
-        ([batch(metrics=names(51))], "past it (k50)"),
+        ([batch(metrics=names(51))], "past the limit: k50."),
         ([batch(metrics=values(251))], "250 values of one MLflow metric (loss) in one call"),
         ([batch(metrics=values(1000, apart=1))] * 1001, "1,000,000 values of one MLflow metric"),
         ([("logged-models", {"name": "net"})] * 2, "a model (net) with MLflow 3's log_model"),

@@ -13,6 +13,7 @@ import pytest
 
 from jobs.local._ranks.processes import processes_with_token, supervisors_of
 from jobs.local.store import JobFolder
+from tests.evictions import EVICT_THE_QUICKSTART
 from tests.project import PYTORCH, REPOSITORY, eventually, read
 
 # It leaves a daemon that has no sign of its job, says in which namespaces it is, and waits.
@@ -34,7 +35,8 @@ def processes_in(namespaces):
     return found
 
 
-@pytest.mark.parametrize("ending", [pytest.param("canceled", marks=pytest.mark.slow), "killed"])
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["canceled", "killed"])
 def test_nothing_outlives_a_job(local, enclosed, ending):
     local.write("src/linger.sh", LINGER)
     local.job("command: bash linger.sh ${{outputs.o}}\ncode: src\noutputs: {o: }", PYTORCH)
@@ -143,9 +145,8 @@ def as_ordinary_user(home):
 def test_the_quickstart_trains_on_two_isolated_nodes_as_an_ordinary_user(local, enclosed, tmp_path):
     if os.getuid() == 0:
         enclosed.enclosure = as_ordinary_user(tmp_path)
-    evict = ["--preempt-on", "checkpoints/checkpoint-000002/complete.json"]
     env = {"HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
-    run = enclosed.run("submit", "--isolate", "--link", "1gbit", *evict, env=env)
+    run = enclosed.run("submit", "--isolate", "--link", "1gbit", *EVICT_THE_QUICKSTART, env=env)
     assert (run["status"], run["nodes"], run["attempts"], run["warnings"]) == (
         "Completed",
         2,

@@ -39,6 +39,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_online", [True, False], ids=["online", "offline"])
 def test_nodes_reach_the_tracking_server_and_the_outside_but_not_our_loopback(
     local, enclosed, tmp_path, is_online

@@ -65,6 +65,7 @@ if rank == "0":
 """
 
 
+@pytest.mark.slow
 def test_nodes_share_only_their_mounted_outputs_and_a_network(local, enclosed, tmp_path):
     local.write("src/look.py", LOOK_AROUND)
     hidden = [local.write(name, name[-1]) for name in ("rows/a", "loaded/b", "my file c", "notes")]
@@ -141,6 +142,7 @@ def test_a_python_in_the_project_is_seen_without_the_project(local, enclosed, tm
     assert {"bin", "lib", "pyvenv.cfg"} <= set(seen[3:]) <= set(contents._ENVIRONMENT_PARTS)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("enclosed")
 def test_a_project_among_the_systems_folders_is_hidden_and_many_links_still_work(project, tmp_path):
     project.write("system/tool")

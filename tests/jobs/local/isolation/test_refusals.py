@@ -37,7 +37,7 @@ def test_any_other_rate_is_refused(project, rate):
         ({"isolate": True, "env": "container"}, "It doesn't go with --env container."),
         ({"isolate": True, "stack": "dev"}, "--isolate: error: It is for local jobs"),
         ({"link": "1gbit", "stack": "dev"}, "--link: error: It is for local jobs"),
-        ({"isolate": True, "nodes": 241}, "It has addresses for 240 nodes."),
+        ({"isolate": True, "nodes": 241}, "It can isolate at most 240 nodes."),
     ],
 )
 def test_what_does_not_go_together_is_refused(project, monkeypatch, options, message):

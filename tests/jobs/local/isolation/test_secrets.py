@@ -1,8 +1,11 @@
 """An isolated node has none of the shell's variables but the job's secrets."""
 
+import pytest
+
 from tests.project import read
 
 
+@pytest.mark.slow
 def test_each_mpi_rank_of_a_step_gets_a_secret_masked(enclosed, local):
     local.write(
         "job.yml",

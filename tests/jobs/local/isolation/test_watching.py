@@ -1,6 +1,9 @@
 """What the watch adds to isolation, where a mistake wouldn't make the job fail."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_result_that_any_program_leaves_on_a_node_is_named(enclosed, local, tmp_path):
     local.write("save.awk", 'BEGIN { print "weights" > (ENVIRON["HOME"] "/final.pt") }')
     local.job(

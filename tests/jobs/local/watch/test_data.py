@@ -20,7 +20,7 @@ def test_each_file_that_a_shell_changes_in_an_input_is_named(rehearse, project, 
     (warning,) = rehearse(command=command, more=rows(mode)).warnings
 
     assert "the job changed labels.csv, added new.csv, deleted sub/old.csv." in warning
-    assert f"on Azure it {on_azure}." in warning
+    assert f"On Azure it {on_azure}." in warning
 
 
 def test_a_file_that_is_gone_again_is_a_mistake_only_in_a_mount(rehearse):

@@ -162,7 +162,7 @@ def test_the_project_installed_as_editable_is_told_from_the_snapshot(
 
     (warning,) = rehearse("import vision").warnings
 
-    assert "The job's code has its own copy. Put src on its PYTHONPATH" in warning
+    assert "The job's code has its own copy. Put src on the job's PYTHONPATH" in warning
 
 
 def test_git_is_a_mistake_only_where_it_finds_the_projects_repository(rehearse, git):

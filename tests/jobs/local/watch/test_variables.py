@@ -60,6 +60,16 @@ def test_a_variable_that_the_job_sets_itself_is_not_the_shells(rehearse, monkeyp
     assert rehearse(script, command, "environment_variables: {MODE: fast}\n").warnings == []
 
 
+def test_a_variable_that_the_conda_file_sets_is_not_the_shells(rehearse, project, monkeypatch):
+    project.write("conda.yml", "dependencies: [python=3.11]\nvariables: {TEAM: speech}\n")
+    environment = "environment: {image: python, conda_file: conda.yml}\n"
+    monkeypatch.setattr("tests.project.ENVIRONMENT", environment)
+
+    (warning,) = rehearse(command="echo $TEAM $HUB_TOKEN").warnings
+
+    assert warning.startswith("The job reads the variable HUB_TOKEN,")
+
+
 def test_the_command_and_its_inline_python_are_the_users_code(rehearse):
     command = "python -c \"import os; os.environ['HUB_TOKEN']\" --team $TEAM"
 

@@ -16,7 +16,7 @@ _MOST_EVENTS = 20_000  # of one process
 
 
 class Settings(NamedTuple):
-    """One attempt at a job. Each path is real, unless it is said to be as the job is given it."""
+    """What a watcher knows of one attempt at a job. Paths are real, unless a comment says not."""
 
     started: float
     job: str  # the job's folder

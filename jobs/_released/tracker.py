@@ -1,6 +1,7 @@
 """Read and write the runs of a home's MLflow database without a server, in our own types.
 
-Importing this module loads MLflow, which takes seconds.
+amlstack itself no longer uses `Tracker`, which stays because it is a released name. Importing this
+module loads MLflow, which takes seconds.
 """
 
 from pathlib import Path
