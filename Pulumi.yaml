@@ -5,20 +5,20 @@ runtime:
   options:
     toolchain: pip
     virtualenv: .venv
-# amlstack's manual, docs/platform.md, describes the keys inside the mappings.
+# amlstack's manual, docs/stack-config.md, describes the keys inside the mappings.
 config:
   location:
     type: string
     default: ""
-    description: The Azure region. By default azure-native:location.
+    description: The Azure region. The default is azure-native:location.
   delete_data_in:
     type: string
     default: ""
-    description: The stack's old region. It lets a new location delete all the data there.
+    description: Set this to the stack's old region to let a change of location delete all its data.
   name:
     type: string
     default: ""
-    description: What stands for the stack in the names of its resources. By default its own name.
+    description: The word that goes into the names of the resources. The default is the stack's name.
   clusters:
     type: object
     default: {}
@@ -26,7 +26,7 @@ config:
   default_cluster:
     type: string
     default: ""
-    description: The cluster for a job that names none. By default the first in the alphabet.
+    description: The cluster for a job that names none. The default is the first in alphabetical order.
   data_assets:
     type: object
     default: {}
@@ -44,7 +44,7 @@ config:
   deployer_type:
     type: string
     default: ""
-    description: User or ServicePrincipal. By default User under the Azure CLI's own login.
+    description: Whether the deployer is a User or a ServicePrincipal. The default follows the login.
   submitters_push_images:
     type: boolean
     default: false
@@ -56,15 +56,15 @@ config:
   purge_protection:
     type: boolean
     default: false
-    description: Whether a deleted Key Vault can't be purged. It can never be turned off again.
+    description: Whether Azure forbids purging a deleted Key Vault. Once on, this can't be turned off.
   network:
     type: object
     default: {}
-    description: The managed network. Azure lets it be tightened, but never removed.
+    description: The workspace's managed network. Azure lets you tighten it, but never remove it.
   budget:
     type: object
     default: {}
-    description: A monthly amount, and who is alerted.
+    description: A monthly budget, and the email addresses that get its alerts.
   tags:
     type: object
     default: {}

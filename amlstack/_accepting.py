@@ -22,7 +22,9 @@ HOW_TO_ACCEPT = (
     f"To accept a warning for good, put the name or the path that it is about on a line of "
     f"{ACCEPT_FILE}."
 )
-STRICT_ERROR = Finding(Level.ERROR, "--strict", f"It allows no warning. {HOW_TO_ACCEPT}")
+STRICT_ERROR = Finding(
+    Level.ERROR, "--strict", f"This flag allows no warning, and there is one. {HOW_TO_ACCEPT}"
+)
 
 
 @dataclass(frozen=True)

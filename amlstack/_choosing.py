@@ -43,17 +43,18 @@ def choose_clusters(
     strict: bool,
     dry_run: bool,
 ) -> list[Choice]:
-    """Return the job on each cluster that can take it, the best first, and report on that one.
+    """Return the job's plan on each cluster that can take it, the best first.
 
-    The best is the first in the list that has quota to spare. Unless it `needs_all`, as for a job
-    that may move, this stops there. Planning them all now gives them all today's code.
+    The best is the first in the list that has quota to spare, and its findings are reported. The
+    later clusters are planned only with `needs_all`, which is for a job that may move to them.
+    They are planned now, so that a move runs today's code.
     """
     if len(clusters) < 2 or not isinstance(backend, HasQueues):
         cluster = next(iter(clusters), None)
         asked, plan = plan_on(cluster, report)
         return [Choice(cluster, plan, asked)]
     ready: list[Choice] = []
-    short: list[Choice] = []  # of quota for now, which is no reason to refuse
+    short: list[Choice] = []  # These lack quota for now, which is no reason to refuse them.
     refused: dict[str, list[Finding]] = {}
     passed_over: dict[str, str] = {}
     for cluster in clusters:
@@ -148,7 +149,7 @@ def _describe(choices: Sequence[Choice], *, needs_all: bool, dry_run: bool) -> s
     elif needs_all:
         sentences.append("No other cluster can take it, so it stays there however long it waits.")
     if dry_run:
-        sentences.append("A dry run doesn't read the quota, which may change that.")
+        sentences.append("A dry run doesn't read the quota, so a real run may go elsewhere.")
     return " ".join(sentences)
 
 

@@ -1,6 +1,6 @@
-"""The client, with a method for each verb of the command line.
+"""The client, which has a method for each verb of the command line.
 
-Those that start jobs are here. It inherits the rest from the other `_client_` modules.
+The methods that start jobs are here. It inherits the others from the `_client_` modules.
 """
 
 import contextlib
@@ -53,20 +53,24 @@ class Client(Starting, JobMethods, InspectMethods, HousekeepingMethods, CostMeth
         run = client.wait(run.name)
         client.download(run.name, "result")
 
-    With no arguments, jobs run on this machine and nothing reaches Azure. `stack` names a Pulumi
-    stack, and `stack_outputs` is a file of its saved outputs, which needs no Pulumi. The outputs
-    are read once, at first use, so make a new client after `pulumi up`.
-
-    `resource_group` and `workspace` name a workspace that you have already. It is in
-    `subscription`, by default the Azure CLI's, and `vault` names a key vault for its jobs' secrets.
-    `connect` saves all that under a name, which `stack` then takes.
+    With no arguments, jobs run on this machine and nothing reaches Azure.
 
     The client prints nothing and never exits. A request that is turned down raises RefusedError,
-    whose `findings` say why. A job that fails raises nothing: its Run has the status Failed.
-    Warnings and notes go to `on_finding`, and messages about long work to `progress`, such as
-    `print`. By default both go to the logger "amlstack", with all but warnings at the level INFO.
+    whose `findings` say why. A job that fails raises nothing: its Run has the status "Failed".
+    Wherever a method takes a job's name, it also takes the job's Run.
 
-    Wherever a method takes a job's name, it also takes the Run.
+    Args:
+        stack: A Pulumi stack, or a workspace that `connect` has saved. A stack's outputs are read
+            once, at first use, so make a new client after `pulumi up`.
+        stack_outputs: A file from `pulumi stack output --json`, so that Pulumi isn't needed.
+        resource_group: With `workspace`, the resource group of an existing Azure ML workspace.
+        workspace: The name of that workspace, which the client then uses in place of a stack.
+        subscription: The id or the name of its subscription. The default is the Azure CLI's.
+        vault: The key vault that has the secrets of that workspace's jobs.
+        on_finding: A function that gets each warning and note. By default they go to the logger
+            "amlstack", the notes at the level INFO.
+        progress: A function such as `print`, or a Progress, that gets messages about long work.
+            By default they go to the same logger, at the level INFO.
     """
 
     def __init__(
@@ -111,72 +115,86 @@ class Client(Starting, JobMethods, InspectMethods, HousekeepingMethods, CostMeth
     ) -> Run:
         """Start a job, and return it without waiting for it to end.
 
-        `job` is a Python or shell script, a job file, a Kedro project's folder or a built-in job's
-        name. By default it is "imagenette" on a Pulumi stack, and otherwise "quickstart". The job
-        outlives an interrupted cell and this process. With `detach=False`, a local job is canceled
-        when this process ends.
+            run = client.submit("train.py", nodes=2, outputs=["checkpoints"], args=["--lr", 0.1])
 
-        `on_submitting` is given the job as soon as it may exist, which on Azure is just before it
-        is sent. If it stays open whether Azure took it, this raises UnconfirmedJobError.
+        Args:
+            job: A Python or shell script, an Azure ML job file, a Kedro project's folder or a
+                built-in job's name. The default is "quickstart", or on a Pulumi stack "imagenette".
+            detach: Whether a local job outlives this process. A job on Azure always does.
+            on_submitting: A function that gets the Run as soon as the job may exist. On Azure,
+                that is just before the job is sent.
 
         Options for any job:
             nodes: The number of nodes. The process and worker counts are adjusted to match.
             compute: The cluster, which a local job ignores. Of several, as in ["t4", "nv24"] or
-                "t4,nv24", the job goes to the first that passes the preflight and has quota.
+                "t4,nv24", the first that suits the job and has quota is used.
             set: Keys to change, as in {"inputs.lr": 0.1, "limits.timeout": 600}. None removes
                 a key, but as the value of an input or a variable it is the text "null".
-            requirements: A file of packages to layer on the job's image.
-            force: Turn the preflight's refusals into warnings.
-            strict: Refuse the job if there is a warning before it starts. Those that come later
-                are in its `all_warnings`.
-            variables: Environment variables, as in {"LOG_LEVEL": "debug"}. A name alone, in a
-                list, takes this process's value.
-            variable_files: Files of NAME=VALUE lines, as `.env` files are written.
+            requirements: Python packages to add to the job's image, from a requirements file, a
+                pyproject.toml or its lock file.
+            force: Start a valid job even if the checks expect it to fail or to waste money.
+            strict: Refuse the job if there is a warning before it starts. Later warnings are in
+                the ended Run's `all_warnings`.
+            variables: Environment variables, as in {"LOG_LEVEL": "debug"}. Given a list of names,
+                their values are taken from this process.
+            variable_files: Files of NAME=VALUE lines, such as ".env".
             secrets: The names of variables whose values are never stored or shown. A local job
-                takes them from this process's environment, and a stack's from its vault.
-            monitor: Whether the nodes watch for a hang. By default they do, except for a job file
-                on Azure.
-            max_idle: The seconds without any rank's progress after which the nodes stop the job.
+                takes them from this process's environment, and a job on Azure from the key vault.
+            monitor: Whether the nodes report when and where the job hangs. By default they do,
+                except for your own job file on Azure.
+            max_idle: Stop the job once no rank has made progress for this many seconds.
 
-        While this client's `wait` follows the job, which then returns the last one submitted:
-            retries: How many times a job that lost a node is resumed under a new name.
-            max_wait: The seconds after which a queued job moves to the next of `compute`.
+        Options that submit the job again, which happens only during this client's `wait`:
+            retries: How many times to resume a job that failed because it lost a node. Each retry
+                is a job with a new name. The default is 0.
+            max_wait: Move a job that has been queued for this many seconds to the next cluster in
+                `compute`.
 
-        For a script:
-            args: Its arguments, as in ["--lr", 0.1].
-            data: Paths or assets, as in {"images": "./photos"}. It gets `--images PATH`.
-            outputs: Folders that outlive an eviction, as in ["checkpoints"]. It gets
-                `--checkpoints PATH`.
-            module: A module to run in place of `job`, as `python -m` does.
-            command: Shell code to run in place of `job`, once on each node.
-            arg_style: "space", "equals", "plain" or "hydra". By default, as its code shows.
+        Options for a script:
+            args: The script's arguments, as in ["--lr", 0.1].
+            data: Files, folders or data assets, as in {"images": "./photos"}. The script then gets
+                `--images PATH`.
+            outputs: Folders that all nodes share and that survive an eviction, as in
+                ["checkpoints"]. The script then gets `--checkpoints PATH`.
+            module: In place of `job`, a module to run with `python -m`.
+            command: In place of `job`, shell code to run once on each node.
+            arg_style: How the script takes the values of `data`, `outputs` and `sweep`: "space",
+                "equals", "plain" or "hydra". By default this is detected from its source.
+
+        Options for a sweep of a script or of a built-in training job:
             sweep: Values to try, as in {"lr": "loguniform(1e-5,1e-2)", "width": [64, 128]}.
-            maximize: The metric of which a sweep's best trial has the most.
-            minimize: The metric of which it has the least.
-            max_trials: By default a whole grid, or else 10.
-            max_concurrent_trials: By default 4.
+            maximize: The best trial has the highest value of this metric.
+            minimize: The best trial has the lowest value of this metric.
+            max_trials: The most trials to run. The default is every combination if all values are
+                listed, and otherwise 10.
+            max_concurrent_trials: The most trials to run at a time. The default is 4.
 
-        For a Kedro project:
+        Options for a Kedro project:
             pipeline: The name of the pipeline to run.
-            params: Its parameters, as in {"model.epochs": 3}.
+            params: Parameters to override, as in {"model.epochs": 3}.
 
-        For a local job:
-            env: "host" to run in this Python, which is the default, "conda" or "container".
-            preempt_after: Rehearse an eviction after this many seconds.
+        Options for a local job:
+            env: Where the job runs: "host" for this Python, which is the default, "conda" for its
+                conda environment, or "container" for its image.
+            preempt_after: Rehearse the eviction of a spot node after this many seconds.
             preempt_on: Rehearse an eviction once the job has written a file that matches this
-                pattern below its outputs, as in "checkpoints/*/complete.json".
-            isolate: On Linux, give each node its own files, variables, host name and address.
+                pattern. It starts with an output's name, as in "checkpoints/*/complete.json".
+            isolate: On Linux, give each node its own files, variables, host name and network.
             link: With `isolate`, the speed of each node's network, as in "1gbit".
+
+        Raises:
+            RefusedError: The job wasn't started, so it is safe to submit it again.
+            UnconfirmedJobError: Azure may have taken the job, but hasn't confirmed that.
         """
         planned = self._plan_job(job, options, dry_run=False)
         return self._start(planned.backend, planned.choices, planned.policy, detach, on_submitting)
 
     @refusing_file_errors()
     def plan(self, job: StrPath | None = None, **options: Unpack[SubmitOptions]) -> DryRun:
-        """Return a job as `submit` would start it, and run nothing. It takes the same options.
+        """Return a job as `submit` would start it, and run nothing. The options are `submit`'s.
 
-        This stages the snapshot on this machine, and needs no login to Azure, except to describe a
-        workspace that was given by `resource_group` and `workspace`.
+        This makes the snapshot of the code on this machine. It needs no login to Azure, unless the
+        client was given `resource_group` and `workspace`.
         """
         planned = self._plan_job(job, options, dry_run=True)
         best = planned.choices[0]
@@ -187,10 +205,11 @@ class Client(Starting, JobMethods, InspectMethods, HousekeepingMethods, CostMeth
     def check(
         self, job: StrPath = "", *, strict: bool = False, **options: Unpack[JobOptions]
     ) -> CheckResult:
-        """Return the mistakes in a job and its snapshot, whatever the stack. It writes nothing.
+        """Return the mistakes in a job and its files, without running or writing anything.
 
-        A mistake is a finding in the result, and doesn't raise. The options are those of `submit`
-        that shape the job. With `strict`, any warning brings an error with it.
+        A mistake doesn't raise: it is one of the result's `findings`, and an error makes `ok`
+        False. With `strict`, a warning does so too. The options are those of `submit` that shape
+        the job. The client's stack plays no part.
         """
         check_names(options, JobOptions)
         findings = Findings()
@@ -222,9 +241,10 @@ class Client(Starting, JobMethods, InspectMethods, HousekeepingMethods, CostMeth
     ) -> Run:
         """Start a job again under a new name, with the code, image and data that it ran with.
 
-        With `resume`, a failed or canceled job goes on from its mounted outputs. That takes `force`
-        if a retry or a move has replaced it. An isolated job is isolated again, at the same `link`,
-        unless `isolate` is False. The other arguments are as for `submit`.
+        With `resume`, a failed or canceled job continues from its mounted outputs, such as its
+        checkpoints. If `retries` or `max_wait` has already replaced the job, that needs `force`.
+        `nodes`, `isolate` and `link` are by default as they were. The other arguments are as for
+        `submit`.
         """
         policy, local = RetryPolicy.given(retries), (preempt_after, preempt_on, isolate, link)
         is_retried = bool(policy.retries)
@@ -249,19 +269,26 @@ class Client(Starting, JobMethods, InspectMethods, HousekeepingMethods, CostMeth
         confirm: Callable[[str], bool] | None = None,
         on_outcome: Callable[[Outcome], object] | None = None,
     ) -> Verification:
-        """Try the stack with small jobs, which cost money, and judge each assumption about Azure.
+        """Test the stack with small jobs, and report which assumptions about Azure hold there.
 
-        They run on `compute`, by default the cheapest cluster. `gpu` adds the cheapest GPU cluster,
-        or the one that it names. `only` names the assumptions to try. `confirm` is given the likely
-        cost in words, and returns whether to go on. `on_outcome` gets each verdict as it comes.
-        After `timeout` seconds, an error or an interrupt, any job that still runs is canceled.
+        The jobs cost money. After a timeout, an error or an interrupt, any that still runs is
+        canceled.
+
+        Args:
+            compute: The cluster to run on. The default is the cheapest, preferably without GPUs.
+            gpu: True to test the cheapest GPU cluster too, or the name of another.
+            only: The names of the assumptions to test, such as ["logs"]. The default is all.
+            timeout: The limit for all the jobs together, in seconds.
+            confirm: A function that gets the likely cost in words, and returns whether to go on.
+                Without it, nothing is asked.
+            on_outcome: A function that gets each assumption's Outcome as soon as it is known.
         """
         from amlstack._verify.workflow import verify
 
         if self._stack.is_own_workspace:
             self._stack.azure_backend(self._report)  # so that it chooses among today's clusters
         quiet = copy.copy(self)
-        quiet._on_finding = lambda _: None  # Those about our own jobs are of no use to the user.
+        quiet._on_finding = lambda _: None  # The user can't act on findings about our own jobs.
         return verify(
             quiet,
             self._stack,

@@ -15,9 +15,9 @@ class CostMethods(ClientBase):
     def cost(self, month: str | None = None) -> MonthlyCost:
         """Estimate what a month's jobs cost at list price, by experiment, cluster and job.
 
-        `month` is as in "2026-11", and by default the present one in UTC. The estimate leaves out
-        idle nodes, start-up, storage, discounts and regional prices, and lists in `not_priced` the
-        jobs that it can't price. For one job, see the `cost` of what `get` returns.
+        `month` is written as "2026-11", and is by default the current one in UTC. The estimate is
+        in US dollars, and leaves out idle nodes, start-up, storage, discounts and regional prices.
+        Its `not_priced` lists the jobs that have no price. For one job, use `get(name).cost`.
         """
         chosen = Month.named(None if month is None else str(month), datetime.now(UTC))
         findings = Findings()

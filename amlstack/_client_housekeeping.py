@@ -30,14 +30,18 @@ class HousekeepingMethods(ClientBase):
         metric: str | None = None,
         ascending: bool = False,
     ) -> builtins.list[Run]:
-        """Return the stack's jobs, the newest first. Steps and trials aren't listed separately.
+        """Return the jobs, the newest first. Steps and trials aren't listed separately.
 
-        `status` is one or several, as in ["failed", "canceled"]. `since` is an age, such as "2h" or
-        a timedelta, or a date. With `metric`, the jobs are sorted by its last value in MLflow, the
-        highest first unless `ascending`. `max_results` applies after all of these.
+        On Azure, a listed job lacks what is slow to read, such as why it failed. Unless `metric` is
+        given, it also lacks its metrics. `get` returns all of that.
 
-        On Azure a listed job lacks what is slow to read, such as why it failed, and without
-        `metric` its metrics. `get` has that.
+        Args:
+            max_results: The most jobs to return, after filtering and sorting.
+            status: Only jobs with this status, or one of several, as in ["failed", "canceled"].
+            experiment: Only this experiment's jobs.
+            since: Only jobs created since then: an age such as "2h", a timedelta or a date.
+            metric: Sort by this metric's last value in MLflow, with the highest first.
+            ascending: With `metric`, put the lowest value first.
         """
         _listing.check_types(
             max_results=max_results,
@@ -47,7 +51,7 @@ class HousekeepingMethods(ClientBase):
             ascending=ascending,
         )
         if ascending and metric is None:
-            raise refusal("--ascending", "It is the order of a metric. Add --metric NAME.")
+            raise refusal("--ascending", "There is no metric to sort by. Add --metric NAME.")
         findings, wanted = Findings(), _listing.JobFilter(status, experiment, since)
         found, first = _listing.matching_runs(self._stack, wanted, findings), "newest"
         if metric is not None:
@@ -66,11 +70,14 @@ class HousekeepingMethods(ClientBase):
     def delete(
         self, *names: str | Run | Iterable[str | Run], confirm: Confirm | None = None
     ) -> Removal:
-        """Delete local jobs for good, with their steps, trials and MLflow runs. On Azure, archive.
+        """Delete local jobs for good, or archive jobs on Azure.
 
-        A list of jobs works too, as in `client.delete(client.list(status="failed"))`. If any job is
-        unknown, still running or needed by a job that stays, this refuses and removes nothing.
-        `confirm` is given what would go, and returns whether to go on.
+            client.delete(client.list(status="failed"))
+
+        A local job goes with its steps, trials and MLflow runs. If any job is unknown, still
+        running or needed by a job that stays, this refuses and removes nothing. `confirm` is a
+        function that gets the planned Removal, and returns whether to go on. Without it, nothing
+        is asked.
         """
         groups = ([each] if isinstance(each, str | Run) else each for each in names)
         unique = builtins.list(dict.fromkeys(name_of(job) for group in groups for job in group))
@@ -80,8 +87,8 @@ class HousekeepingMethods(ClientBase):
             if series and series.is_about_to_replace(name):
                 findings.refuse(
                     name,
-                    "This client has yet to submit the job that takes its place. Call `wait` on "
-                    "it for that, or `cancel` to do without.",
+                    "This client has yet to submit the job that takes its place. First call "
+                    "`wait` to let that happen, or `cancel` to prevent it.",
                 )
         planned = deletion.plan(findings)
         self._report(findings)
@@ -101,12 +108,16 @@ class HousekeepingMethods(ClientBase):
         dry_run: bool = False,
         confirm: Confirm | None = None,
     ) -> Removal:
-        """Free the snapshots and the cached data on this machine that no local job needs.
+        """Remove the copies of code and the cached data on this machine that no local job needs.
 
-        `build_contexts` also frees the staged build contexts and conda files, which a job file kept
-        from a dry run may name. `conda` also frees the conda environments, which serve all your
-        projects. `confirm` is given what would go, and returns whether to go on. Nothing in Azure
-        is removed, whatever the stack.
+        Nothing in Azure is removed, whatever the client's stack.
+
+        Args:
+            build_contexts: Also remove the copies of Docker build contexts and conda files, which
+                a job file saved from a dry run may still name.
+            conda: Also remove the conda environments that amlstack built, for any project.
+            dry_run: Only return what would be removed.
+            confirm: A function that gets the planned Removal, and returns whether to go on.
         """
         if os.name != "posix":
             raise refusal("clean", "It needs Linux or macOS. On Windows, use WSL.")

@@ -27,9 +27,9 @@ class InspectMethods(ClientBase):
     def inspect(self, name: str | Run) -> Inspection:
         """Return each rank's Python stack, what each node uses, and the cause if the job is stuck.
 
-        A job that has ended has what was last seen. A pipeline or a sweep has its running steps or
-        trials, or once it has ended those that didn't complete. If there is nothing to see, `notes`
-        says why.
+        For a job that has ended, this is what was last seen. For a pipeline or a sweep, `children`
+        has the running steps or trials, or after its end those that didn't complete. If there is
+        nothing to show, `notes` says why.
         """
         backend = self._stack.backend()
         return self._inspect(backend, backend.get(name_of(name)))

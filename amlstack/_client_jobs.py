@@ -29,14 +29,17 @@ class JobMethods(ClientBase):
         on_log: Callable[[str], object] | None = None,
         rank: int | Literal["all"] = 0,
     ) -> Run:
-        """Wait until a job has ended, however it ends, and return it.
+        """Wait until a job has completed, failed or been canceled, and return it.
 
-        `on_log`, such as `sys.stdout.write`, is given the log of `rank` as it grows, as `logs`
-        yields it. After `timeout` seconds this raises TimeoutError. Neither that nor an interrupt
-        stops the job, so you can wait again.
+        If this client submitted the job with `retries` or `max_wait`, this method submits the later
+        jobs. It then returns the last one, whose `earlier_jobs` names the others.
 
-        If this client submitted the job with `retries` or `max_wait`, it is here that the job is
-        submitted again. The last one is returned, and its `earlier_jobs` names the others.
+        Args:
+            name: The job's name, or its Run.
+            timeout: The seconds after which to raise TimeoutError. Neither that nor an interrupt
+                stops the job, so you can wait again.
+            on_log: A function, such as `sys.stdout.write`, that gets the log's text as it grows.
+            rank: The rank whose log `on_log` gets, or "all", as for `logs`.
         """
         name, followed = name_of(name), as_rank(rank) if on_log else None
 
@@ -77,11 +80,13 @@ class JobMethods(ClientBase):
     def metrics(
         self, name: str | Run, names: Sequence[str] | None = None
     ) -> dict[str, list[MetricPoint]]:
-        """Return every logged point of a job's metrics, or of those named, in the order of steps.
+        """Return every logged point of a job's metrics, or of those in `names`, sorted by step.
 
-        A sweep's metrics are its best trial's, and a pipeline's are its steps', each as STEP.NAME.
-        A job that restarted may have logged a step twice. A job that has logged nothing to MLflow
-        has its `scalars` instead, and a name that MLflow lacks is looked for among them.
+        A sweep's metrics are those of its best trial. A pipeline's are those of its steps, each
+        named STEP.NAME. A job that restarted may have logged a step twice.
+
+        If the job logged nothing to MLflow, this returns its TensorBoard scalars instead. A name
+        that MLflow lacks is also looked for among those.
         """
         backend = self._stack.backend()
         if isinstance(name, Run) and name.status.is_final and name.metrics:
@@ -100,9 +105,10 @@ class JobMethods(ClientBase):
     def scalars(
         self, name: str | Run, names: Sequence[str] | None = None
     ) -> dict[str, list[MetricPoint]]:
-        """Return the scalars in a job's TensorBoard event files, or those named, as `metrics` does.
+        """Return the scalars in a job's TensorBoard event files, in the same form as `metrics`.
 
-        They are no part of `Run.metrics`, since Azure neither ranks trials by them nor lists them.
+        `names` chooses among them. They are left out of `Run.metrics`, since Azure neither lists
+        them nor ranks a sweep's trials by them.
         """
         backend = self._stack.backend()
         run = name if isinstance(name, Run) and name.attempts else None
@@ -126,7 +132,8 @@ class JobMethods(ClientBase):
     def cancel(self, name: str | Run) -> Run:
         """Stop a job, and return it once it has stopped. A job that has ended stays as it is.
 
-        If a retry or a move has replaced the job, it is the newest that is stopped and returned.
+        If `retries` or `max_wait` has replaced the job, the newest job in its place is stopped and
+        returned.
         """
         backend, name = self._stack.backend(), name_of(name)
         series = self._series_of(name)
@@ -141,7 +148,8 @@ class JobMethods(ClientBase):
     def download(self, name: str | Run, folder: StrPath | None = None) -> Path:
         """Copy an ended job's outputs and logs to a new or empty folder, and return that folder.
 
-        The default is `./NAME`, which gets an `.amlignore` to keep it out of later snapshots.
+        The default is `./NAME`. That folder gets an `.amlignore`, so that later jobs don't upload
+        it with your code.
         """
         backend, findings = self._stack.backend(), Findings()
         run = _outputs.run_to_download(backend, name_of(name), findings)
@@ -159,9 +167,10 @@ class JobMethods(ClientBase):
 
     @refusing_file_errors()
     def compare(self, first: str | Run, second: str | Run) -> Comparison:
-        """Return what differs between two jobs' files, data and settings, beside their metrics.
+        """Return what differs between two jobs' code, image, data, settings and last metrics.
 
-        On a stack, either name may be a local job's, to compare a job with its rehearsal.
+        On a client for Azure, either job may also be a local one, so that you can compare a job
+        with its rehearsal.
         """
         chosen = self._stack.backend()
         rehearsals = [] if self.is_local else settings.local_job_names(self._stack.home)
@@ -176,10 +185,11 @@ class JobMethods(ClientBase):
     def register(
         self, name: str | Run, model: str, *, output: str | None = None
     ) -> RegisteredModel:
-        """Make a completed job's output the next version of a model, and return that version.
+        """Register a completed job's output as the next version of `model`, and return it.
 
-        A sweep's output is that of its best trial. `output` chooses among several. A later job can
-        take the model as the input `azureml:MODEL@latest`.
+        `output` names one of the job's outputs, or a path in one. The default is the output that
+        looks like a model. A sweep's outputs are those of its best trial. A later job can take the
+        model as the input `azureml:MODEL@latest`.
         """
         findings = Findings()
         registered = _registering.register(self._stack, name_of(name), model, output, findings)

@@ -24,7 +24,8 @@ class SetupMethods(ClientBase):
     def init(self, folder: StrPath, *, github: bool = False) -> list[str]:
         """Write a small project into a folder, and return the names of the files written.
 
-        No file is replaced. `github` adds a workflow and the policy pack.
+        No existing file is replaced. `github` adds a GitHub Actions workflow, and the Pulumi policy
+        pack that the workflow runs.
         """
         from jobs.starter import write_project  # importlib.metadata is slow to import
 
@@ -45,14 +46,15 @@ class SetupMethods(ClientBase):
         vault: str | None = None,
         compute: str | None = None,
     ) -> Connection:
-        """Save the description of a workspace in the project, so that `Client(name)` means it.
+        """Save an existing Azure ML workspace in the project, so that `Client(name)` works on it.
 
-        The workspace is the one that the arguments name, or that `config` does, which is the
-        studio's `config.json`. Otherwise it is this client's, or the one that is saved under this
-        name already, or the one in the nearest `config.json`.
+        Name the workspace with `resource_group` and `workspace`, or with `config`, which is the
+        `config.json` that the studio offers for download. Otherwise the first of these is used:
+        this client's workspace, the one that is saved under `name`, and the one in the nearest
+        `config.json`.
 
-        `vault` holds its jobs' secrets, and `compute` takes the jobs that name none. Each stays as
-        it was saved unless it is given, and "" removes it.
+        `vault` is the key vault that has the jobs' secrets, and `compute` is the cluster for jobs
+        that name none. If you leave either out, it stays as it was saved, and "" removes it.
         """
         own = self._stack.address
         if own and resource_group is None and workspace is None and not config:
@@ -70,20 +72,22 @@ class SetupMethods(ClientBase):
 
     @refusing_file_errors()
     def doctor(self, *, on_passed: Callable[[str], object] | None = None) -> Diagnosis:
-        """Check the tools, login, providers, roles and quota that the stack needs.
+        """Check the tools, login, resource providers, roles and quota that the stack needs.
 
-        It also works before the stack's first `pulumi up`, and checks the existing resources that
-        its config names. For a workspace that you had already, it checks what a submitter needs,
-        and the saved description. What is wrong is a finding in the result, and doesn't raise.
-        `on_passed` is told of each thing that is in order.
+        This also works before the stack's first `pulumi up`, and checks the existing resources that
+        the stack's config names. For a workspace of your own, it checks what you need to submit
+        jobs, and whether the saved description is up to date.
+
+        A problem doesn't raise: it is one of the result's `findings`. `on_passed` is a function
+        that gets a line for each check that passes.
         """
         return _preparing.diagnose(self._stack, on_passed)
 
     @refusing_file_errors()
     def drift(self, *, ignore: Sequence[str] = ()) -> Drift:
-        """Find what was changed or deleted in Azure behind Pulumi's back, and write nothing.
+        """Find what was changed or deleted in Azure outside Pulumi. This changes nothing.
 
-        `ignore` has the settings that may change, such as `tags.owner`, where `*` matches any text.
+        `ignore` lists settings not to report, such as "tags.owner". A `*` matches any text.
         """
         from jobs.stacks._drift import find_drift  # A stack's config is slow to import.
 
@@ -114,18 +118,19 @@ class SetupMethods(ClientBase):
     def push_data(
         self, assets: Sequence[str] = (), *, on_done: Callable[[PushedAsset], object] | None = None
     ) -> list[PushedAsset]:
-        """Upload the stack's declared data assets, each as NAME or NAME:VERSION, unless present.
+        """Upload data assets that the stack's config declares, unless they are there already.
 
-        The default is each asset's newest version. `on_done` is called after each.
+        Each of `assets` is "NAME" or "NAME:VERSION". The default is the newest version of every
+        asset. `on_done` is a function that gets each result as soon as it is known.
         """
         return _collect(_preparing.push_data(self._stack, as_words("assets", assets)), on_done)
 
     @refusing_file_errors()
     def pack_data(self, source: StrPath, target: StrPath, *, labels: StrPath | None = None) -> int:
-        """Pack class folders of images, or an archive of them, into shards in a new folder.
+        """Pack labelled images into a few large files, and return the number of images.
 
-        `labels` is a CSV file of paths and classes, in place of class folders. Returns the number
-        of images.
+        `source` is a folder with a subfolder for each class or with a `labels.csv`, or an archive
+        of one. `target` is a new folder. `labels` names another CSV file of paths and labels.
         """
         file = None if labels is None else as_path(labels)
         return _preparing.pack_data(as_path(source), as_path(target), self._progress, file)
@@ -140,9 +145,11 @@ class SetupMethods(ClientBase):
         requirements: StrPath | None = None,
         on_done: Callable[[BuiltImage], object] | None = None,
     ) -> list[BuiltImage]:
-        """Build a job's image, or each of a pipeline's, on this machine. The default is our own.
+        """Build a job's image on this machine, or the image of each step of a pipeline.
 
-        On a stack, each is also pushed, and later jobs use it. `on_done` is called after each.
+        The default is the image of the built-in jobs. On a client for Azure, each image is also
+        pushed to the registry, and later jobs use it. `set` and `requirements` are as for `submit`.
+        `on_done` is a function that gets each image as soon as it is ready.
         """
         request = as_request(job, {"set": set, "requirements": requirements})
         return _collect(_preparing.build_images(self._stack, request, self._report), on_done)

@@ -53,7 +53,11 @@ def connect(
     outputs, _ = discover(_find_address(source, earlier, findings), earlier)
     if earlier and not Address.of(outputs).may_mean(earlier):
         was = f"{earlier.workspace} in {earlier.resource_group}"
-        findings.note(name, f"It meant {was}, whose vault and default compute are forgotten.")
+        findings.note(
+            name,
+            f"This name meant {was} until now. The vault and the default compute that were saved "
+            "with it are dropped.",
+        )
     elif earlier and (changes := _saved.describe_changes(earlier, outputs)):
         findings.note(name, f"Since it was saved: {changes}.")
     choices = {

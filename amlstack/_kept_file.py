@@ -1,6 +1,7 @@
-"""Say in the file that `--dry-run` prints for a script how many processes the job runs.
+"""Add comments on the number of processes to the job file that `--dry-run` prints for a script.
 
-The file has no count of its own, so that it suits any cluster, and so would read as one a node.
+That file sets no count, so that it suits any cluster. Without the comments, a reader would take it
+to run one process on each node.
 """
 
 import re
@@ -33,7 +34,7 @@ def with_processes_stated(text: str, kept: AnyPlan, processes: Processes | None,
         if starts_once_for_each_gpu(job):
             remarks = [
                 f"process_count_per_instance: {processes.per_node}",
-                "Left unset, amlstack makes it the number of a node's GPUs, and az ml 1.",
+                "If this is unset, amlstack starts a process for each GPU, but az ml only one.",
             ]
         else:
             remarks = ["The command starts once on each node."]

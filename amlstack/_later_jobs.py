@@ -1,4 +1,4 @@
-"""Note which jobs went on from an ended one, and act on that in any later command."""
+"""Record which jobs resumed or replaced an ended job, and let later commands act on that."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from jobs.findings import Findings, RefusedError
 from jobs.progress import Progress
 
 _STOPPED = (Status.FAILED, Status.CANCELED)  # No job goes on from any other.
+_FATE_UNKNOWN = "Azure isn't answering, so it is unknown whether another job took its place."
 
 
 def note_new_job(
@@ -84,8 +85,7 @@ def with_later_jobs(backend: Backend, run: Run) -> Run:
         links = _links_of(backend, run.name)
         later = replacements_of(backend, run) if links.later else []
     except UnreachableError:
-        warning = "Azure isn't answering, so it is unknown whether another job took its place."
-        return run.replace(warnings=[*run.warnings, warning])
+        return run.replace(warnings=[*run.warnings, _FATE_UNKNOWN])
     reason = links.why_canceled if run.status is Status.CANCELED else None
     return run.replace(later_jobs=[each.name for each in later], reason=reason or run.reason)
 
@@ -98,7 +98,7 @@ def newest_in_place_of(backend: Backend, run: Run, progress: Progress) -> Run:
         newest = [run, *replacements_of(backend, run)][-1]
         alive = [each for each in later_jobs_of(backend, run) if not each.status.is_final]
     except UnreachableError:
-        progress.say("Azure isn't answering, so it is unknown whether another job took its place.")
+        progress.say(_FATE_UNKNOWN)
         return run
     if newest.name != run.name:
         fate = "" if newest.status.is_final else " Canceling that."

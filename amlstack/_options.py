@@ -1,6 +1,7 @@
 """The options of a job, and the translation of Python's values into what the planner takes."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -173,6 +174,14 @@ def as_number(kind: type[N], flag: str, value: object) -> N:
         raise refusal(flag, f"It is {value!r}. Give {wanted}.") from None
 
 
+def as_seconds(flag: str, value: object) -> float:
+    """Return a duration in seconds, and refuse one that isn't a finite number above 0."""
+    seconds = as_number(float, flag, value)
+    if not 0 < seconds < math.inf:
+        raise refusal(flag, "Give a number of seconds above 0.")
+    return seconds
+
+
 def as_words(option: str, given: Iterable[object] | None) -> list[str]:
     """Return a list's items as text. One text is refused, as it would be read letter by letter."""
     if isinstance(given, str | bytes | Mapping):
@@ -188,7 +197,7 @@ def _pairs(option: str, given: Pairs | None) -> list[str]:
     pairs = []
     for key, value in given.items():
         if "=" in key:
-            raise ValueError(f"The key {key!r} of `{option}` has an =. Give its value apart.")
+            raise ValueError(f"The key {key!r} of `{option}` has an =. Write it as {{KEY: VALUE}}.")
         if _INPUT_KEY.fullmatch(key) and isinstance(value, Mapping) and "path" in value:
             # It describes data. Given as one text, it would be a literal input's value.
             pairs += [f"{key}.{name}={_as_yaml(each)}" for name, each in value.items()]

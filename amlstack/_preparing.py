@@ -81,8 +81,8 @@ def push_data(stack: ChosenStack, names: Sequence[str]) -> Iterator[PushedAsset]
     if not backend.outputs.made_by_pulumi and not backend.assets.declared:
         raise refusal(
             backend.stack,
-            "No data is declared for a workspace that you had already. Give a job a local path, "
-            "which is uploaded once, or an asset from `az ml data create`.",
+            "No data is declared for a workspace of your own, so there is nothing to push. Give a "
+            "job a local path, which is uploaded once, or an asset from `az ml data create`.",
         )
     assets = [backend.assets.named(name) for name in names or backend.assets.declared]
     for asset in assets:
@@ -96,7 +96,10 @@ def pack_data(source: Path, target: Path, progress: Progress, labels: Path | Non
     if not source.exists():
         raise refusal(str(source), "There is no such folder or archive. Check the path.")
     if target.exists() or target.resolve().is_relative_to(source.resolve()):
-        raise refusal(str(target), "Name a new folder, outside the images.")
+        raise refusal(
+            str(target),
+            "This path exists, or is inside the source. Name a new folder, outside the images.",
+        )
     return pack_images(source, target, str(source), progress, labels)
 
 

@@ -1,4 +1,4 @@
-"""Cancel a job that has been queued for too long, and know afterwards that the cancel was ours."""
+"""Cancel a job that has been queued for too long, and remember that amlstack canceled it."""
 
 import math
 import time
@@ -30,7 +30,7 @@ class QueueClock:
         return self._asked_at is not None
 
     def is_overdue(self, run: Run) -> bool:
-        """Take in the job's newest status, and return whether to act on its wait now."""
+        """Record the job's newest status, and return whether it has now been queued too long."""
         now = time.monotonic()
         self.has_run |= run.status is Status.RUNNING
         if run.status is Status.RUNNING and self._asked_at is not None:

@@ -73,8 +73,8 @@ def register(
     if registry.has_data(name):
         findings.warn(
             "--as",
-            f"A data asset is called {name} too, and an input with no type means that. Give the "
-            f"model's inputs `type: {kind}`, or register it under another name.",
+            f"A data asset is called {name} too, and an input with no type would get that asset. "
+            f"Give the model's inputs `type: {kind}`, or register it under another name.",
         )
     description = f"The output '{output.label}' of the job {run.name}."
     labels = _labels(run, output, versions, plan)
@@ -112,7 +112,8 @@ def _check_name(name: object) -> None:
         raise refusal("--as", "Give only the model's name. Its version is the next number.")
     raise refusal(
         "--as",
-        "This is no model's name. Give up to 255 letters, digits, - and _, and neither sign first.",
+        "This isn't a valid name for a model. Give up to 255 letters, digits, hyphens and "
+        "underscores, starting with a letter or a digit.",
     )
 
 

@@ -4,7 +4,8 @@ The local jobs' records are read here as plain files, since Windows can't load t
 """
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -21,6 +22,7 @@ from jobs.spec.job import CommandJob, is_remote
 
 _LARGEST_RECORD = 64 * 2**20
 _WHERE = "rehearsal"
+_BUILTIN_PROGRAM = re.compile(r"(?<!\S)training\.\w+(?!\S)")  # such as training.predict
 
 
 class _Setup(BaseModel):
@@ -70,7 +72,7 @@ class _Record(_Setup):
 
 
 class _Differences(NamedTuple):
-    """What a rehearsal had otherwise than the job. They sort from the closest rehearsal on."""
+    """How a rehearsal differs from the job. The closest rehearsal sorts first."""
 
     command: bool
     kind: bool
@@ -115,6 +117,8 @@ def _can_be_rehearsed(plan: AnyPlan) -> bool:
 def _records_of(plan: AnyPlan, home: Path) -> Iterator[_Record]:
     """Yield the records of the local jobs that ran a plan's code. A damaged one is passed over."""
     version = plan.versions.code
+    jobs = [each.job for each in plan.all_jobs.values()]
+    programs = _builtin_programs(job.command for job in jobs if isinstance(job, CommandJob))
     for name in settings.local_job_names(home):
         file = home / "jobs" / name / "job.json"
         with contextlib.suppress(OSError, ValueError):
@@ -125,11 +129,22 @@ def _records_of(plan: AnyPlan, home: Path) -> Iterator[_Record]:
                 continue
             record = _Record.model_validate_json(content)
             record.run = record.run.model_copy(update={"name": name})  # It may be a renamed copy.
-            # A job with no code is all in its command.
-            if record.run.versions.code == version and (
-                version or not _compare(record, plan).command
-            ):
+            if record.run.versions.code != version:
+                continue
+            if not version and _compare(record, plan).command:  # The command is then all its code.
+                continue
+            if programs <= _builtin_programs(job.command or "" for job in record.all_jobs.values()):
                 yield record
+
+
+def _builtin_programs(commands: Iterable[str]) -> set[str]:
+    """Return the modules of `training` that these commands run.
+
+    All built-in jobs have the same snapshot, so its version alone would let a `predict` job pass
+    for the rehearsal of a `finetune` job.
+    """
+    builtin = [command for command in commands if "-m training." in command]
+    return {name for command in builtin for name in _BUILTIN_PROGRAM.findall(command)}
 
 
 def _compare(record: _Record, plan: AnyPlan) -> _Differences:

@@ -1,4 +1,4 @@
-"""Where a client's progress and findings go by default, and how it reports a file's error."""
+"""Send a client's progress and findings to the logger, and turn file errors into refusals."""
 
 import contextlib
 import logging

@@ -23,14 +23,14 @@ class _WithFindings:
 
 @dataclass(frozen=True)
 class CheckResult(_WithFindings):
-    """All that `Client.check` found in a job."""
+    """The errors, warnings and notes that `Client.check` found in a job."""
 
     job: str
 
 
 @dataclass(frozen=True)
 class Diagnosis(_WithFindings):
-    """What `Client.doctor` found wrong, and in `passed` what it found in order."""
+    """The result of `Client.doctor`: its `findings`, and the checks that `passed`."""
 
     passed: list[str]
 
@@ -85,19 +85,19 @@ class DryRun:
     def processes_per_node(self) -> int | None:
         """How many processes train on a node, counting those of a launcher such as torchrun.
 
-        It is None for a pipeline, and where that shows only once the job runs.
+        This is None for a pipeline, and where the count is known only once the job runs.
         """
         return self._processes.per_node if self._processes else None
 
     @property
     def processes(self) -> int | None:
-        """How many processes train on all the nodes together, or None as above."""
+        """How many processes train on all nodes together, or None if that isn't known."""
         return self._processes.total if self._processes else None
 
     def to_yaml(self) -> str:
         """Return the job file that `--dry-run` prints.
 
-        For a script, that is a file to keep: it names your folder rather than today's snapshot.
+        A script's file names your folder rather than today's snapshot, so you can keep and edit it.
         """
         return self._file_to_keep or dump_yaml(self.job)
 
@@ -113,7 +113,7 @@ class PushedAsset:
 
 @dataclass(frozen=True)
 class BuiltImage:
-    """An image by its local tag, or on a stack by its digest in the registry."""
+    """A built image, named by its local tag, or once it is pushed by its digest."""
 
     image: str
     version: str | None  # of the environment that it was built from

@@ -1,11 +1,10 @@
 """How often a job is retried and how long it may be queued, and which jobs can be given either."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from amlstack._options import as_number
+from amlstack._options import as_number, as_seconds
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import AnyPlan
 from jobs.plan.planner import AnyDraft
@@ -28,14 +27,12 @@ class RetryPolicy:
             raise refusal("--retries", f"It is {retries}. Give 0 or more.")
         if max_wait is None:
             return cls(retries)
-        max_wait = as_number(float, "--max-wait", max_wait)
-        if not 0 < max_wait < math.inf:
-            raise refusal("--max-wait", "Give a number of seconds above 0.")
+        max_wait = as_seconds("--max-wait", max_wait)
         if len(clusters) < 2:
             raise refusal(
                 "--max-wait",
-                "It moves a queued job to the next cluster, and there is none. List two or more, "
-                "as in --compute FIRST,SECOND, or remove it.",
+                "This flag moves a queued job to the next cluster, and there is none. List two or "
+                "more, as in --compute FIRST,SECOND, or remove --max-wait.",
             )
         return cls(retries, max_wait)
 
@@ -50,13 +47,13 @@ class RetryPolicy:
         if self.retries and not planned.steps:
             findings.refuse(
                 "--retries",
-                "A sweep goes on without a trial that lost its node, and a new one would draw all "
-                "its trials anew. Remove it.",
+                "A sweep can't be retried. It carries on when a trial loses its node, and a new "
+                "sweep would start all its trials again. Remove --retries.",
             )
         if self.max_wait:
             kind, children = ("pipeline", "steps") if planned.steps else ("sweep", "trials")
             findings.refuse(
                 "--max-wait",
-                f"A {kind}'s {children} queue one by one, and can't be moved alone. Remove it, and "
-                "--compute still takes the first cluster that passes the preflight.",
+                f"A {kind}'s {children} queue one by one, and can't be moved alone. Remove "
+                "--max-wait. --compute will still choose the first cluster that suits the job.",
             )

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from amlstack._stack import ChosenStack
+from amlstack._submitting import Report
 from jobs.findings import Findings, RefusedError, refusal, suggest
 from jobs.spec._secrets import vault_name
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 25 * 1024  # Key Vault's limit for a value
 _NAME_TAG = "amlstack-name"  # has the name as it was given, which the vault's own spelling loses
-
-Report = Callable[[Findings], object]
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def _find(name: str, secrets: Iterable[Secret]) -> Secret | None:
 
 
 def _is_vaults_spelling(name: str) -> bool:
-    """Return whether a name is like HF-TOKEN, which stands for whichever name is stored as that."""
+    """Return whether a name is spelt as the vault stores it, as HF-TOKEN is for HF_TOKEN."""
     return "-" in name and "_" not in name
 
 

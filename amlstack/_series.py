@@ -33,7 +33,7 @@ FollowOne = Callable[..., Generator[str, None, Run]]  # `_following.follow`, wit
 
 @dataclass(frozen=True)
 class Submitter:
-    """How the jobs of a series are started, and where word of them goes."""
+    """What a series needs to start its jobs, and to report on them."""
 
     open_backend: Callable[[], Backend]
     report: _submitting.Report
@@ -57,7 +57,8 @@ class Series:
         self._resumes = resumes  # the job whose outputs the newest was given
         self._choices, self._choice = choices, choices[0]
         self._policy, self._submitter = policy, submitter
-        self._say = functools.cache(submitter.progress.say)  # An outage repeats steps, not words.
+        # A step is tried again after an outage, and the cache keeps its message from repeating.
+        self._say = functools.cache(submitter.progress.say)
         self._starved: set[str | None] = set()  # the clusters given up on since a job last ran
         self._clock = QueueClock(policy.max_wait)
         self._reported: set[Finding] = set(self._choice.findings)
@@ -194,7 +195,7 @@ class Series:
         may_retry = ended.status is Status.FAILED and self._policy.retries
         if not is_moving and not may_retry:
             return False
-        # An outage may have cost it its details, and Azure may have restarted it after all.
+        # Read it again: an outage may have left out its details, or Azure may have restarted it.
         self.newest = ended = backend.get(ended.name, detailed=True)
         if not ended.status.is_final:
             return True
@@ -290,7 +291,7 @@ class Series:
                 on_submitting=adopt,
                 progress=self._submitter.progress,
             )
-        except RefusedError:  # So it doesn't exist.
+        except RefusedError:  # A refusal means that the job doesn't exist.
             self.newest, self._earlier, self._choice, self._resumes, self._retries_used = before
             self._clock = clock
             raise

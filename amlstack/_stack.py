@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import os
 import shlex
 from collections.abc import Callable, Iterable
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from amlstack._options import as_number
+from amlstack._options import as_seconds
 from jobs.backend import Backend
 from jobs.findings import Findings, refusal
 from jobs.plan.plan import Env
@@ -97,7 +96,9 @@ class ChosenStack:
                 raise refusal(flag, "Only a local job can rehearse an eviction. Remove it.")
         if isolate or link is not None:
             flag = "--isolate" if isolate else "--link"
-            raise refusal(flag, "It is for local jobs; on Azure the nodes are apart. Remove it.")
+            raise refusal(
+                flag, "It is for local jobs; on Azure each node is a machine of its own. Remove it."
+            )
         if env:
             raise refusal(
                 "--env", "It is for local jobs; on Azure a job runs in its image. Remove it."
@@ -119,9 +120,7 @@ class ChosenStack:
         if env and env not in get_args(Env):
             raise refusal("--env", f"It can't be {env!r}. Use one of {', '.join(get_args(Env))}.")
         if preempt_after is not None:
-            preempt_after = as_number(float, "--preempt-after", preempt_after)
-            if not 0 < preempt_after < math.inf:
-                raise refusal("--preempt-after", "Give a number of seconds above 0.")
+            preempt_after = as_seconds("--preempt-after", preempt_after)
         if preempt_after is not None and preempt_on is not None:
             raise refusal("--preempt-on", "It doesn't go with --preempt-after. Keep one.")
         from jobs.local._isolation.settings import bits_per_second
@@ -159,7 +158,7 @@ class ChosenStack:
         return self._azure.fresh()
 
     def _note_changes(self, findings: Findings) -> None:
-        """Note how the workspace differs from its file. The job goes by Azure, so it's no risk."""
+        """Note how the workspace differs from its file. Jobs ask Azure, so it is harmless."""
         from jobs.stacks._address import Address
         from jobs.stacks._saved import describe_changes, shown
 
@@ -170,7 +169,7 @@ class ChosenStack:
             command = shlex.join(["amlstack", "connect", stack.name, *flags])
             findings.note(
                 shown(stack.file),
-                f"This is out of date: {changes}. Jobs go by what Azure has now, but dry runs by "
+                f"This is out of date: {changes}. Jobs use what Azure has now, but dry runs use "
                 f"this file. Run `{command}`.",
             )
 

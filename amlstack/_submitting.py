@@ -22,16 +22,16 @@ from jobs.spec.script import is_script
 Report = Callable[[Findings], None]  # raises if they refuse, and otherwise passes them on
 
 _HOW_TO_KEEP = """\
-# Run this with `amlstack submit`, whose --dry-run then prints it for `az ml job create`.
+# Run this file with `amlstack submit`. Add --dry-run to get a version for `az ml job create`.
 # Before you share it, copy the build context into the project, and make the paths relative.
 """
 
 
 class UnconfirmedJobError(Exception):
-    """A job was sent and may be running, but its submission didn't end as it should.
+    """A job was sent to Azure and may be running, but its submission wasn't confirmed.
 
-    `run` has the job's name, and `findings` say what went wrong. This is no RefusedError, after
-    which it would be safe to submit again. Look for the job first, with `client.get(error.run)`.
+    `run` has the job's name, and `findings` say what went wrong. Unlike after a RefusedError, it
+    isn't safe to submit the job again. Look for it first, with `client.get(error.run)`.
     """
 
     def __init__(self, run: Run, findings: Iterable[Finding]) -> None:
@@ -187,8 +187,14 @@ def _check_resumable(backend: Backend, run: Run, plan: AnyPlan, findings: Findin
             run.name, f"It is {run.status}. Only a failed or canceled job can be resumed."
         )
     elif run.is_sweep:
-        findings.refuse(run.name, "A sweep draws its trials anew. Leave out --resume.")
+        findings.refuse(
+            run.name, "A sweep can't be resumed, as its trials all start again. Leave out --resume."
+        )
     elif not has_mounted_output(plan):
-        findings.refuse(run.name, "It has no mounted output to resume from. Leave out --resume.")
+        findings.refuse(
+            run.name,
+            "It has no mounted output to resume from. Leave out --resume. A script can be resumed "
+            "if it saves its checkpoints to a folder from --output NAME.",
+        )
     else:
         _later_jobs.check_not_continued(backend, run, findings)

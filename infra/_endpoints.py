@@ -29,7 +29,7 @@ class Endpoint:
 
     @property
     def name(self) -> str:
-        """What tells it from the stack's other endpoints, such as `storage-blob`."""
+        """A name that is unique among the stack's endpoints, such as `storage-blob`."""
         is_only_part = self.group in ("amlworkspace", "vault", "registry")
         return self.target if is_only_part else f"{self.target}-{self.group}"
 

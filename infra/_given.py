@@ -97,7 +97,8 @@ def in_wrong_subscription(config: StackConfig, subscription: str) -> Iterator[Mi
             yield Misfit(
                 key,
                 f"It is in the subscription {subnet.subscription}, and Azure needs it in the "
-                f"workspace's, {own}. Ask for a subnet there, in a peered network if need be.",
+                f"workspace's subscription, {own}. Ask for a subnet there, in a peered network if "
+                "need be.",
             )
 
 
@@ -112,7 +113,7 @@ def misfits(config: StackConfig, found: Mapping[str, Facts]) -> Iterator[Misfit]
             yield Misfit(
                 key,
                 f"Its network is in {location}, and the stack in {config.location}. Set "
-                "`location` to the network's region, or ask for a subnet in the stack's.",
+                "`location` to the network's region, or ask for a subnet in the stack's region.",
             )
         for service in found.get(subnet, Facts()).delegations:
             yield Misfit(
@@ -142,8 +143,9 @@ def _registry_misfits(config: StackConfig, registry: Facts) -> Iterator[str]:
     if needs_endpoint and registry.tier != "Premium":
         user = "`network`" if config.network else "private_access.registry_endpoint"
         yield (
-            f"{user} needs a private endpoint for it, which Azure gives only to the Premium tier, "
-            f"and it is {registry.tier}. Ask for that tier, or let the stack make its own registry."
+            f"{user} needs a private endpoint for this registry, which Azure gives only to the "
+            f"Premium tier, and it is {registry.tier}. Ask for Premium, or let the stack make its "
+            "own registry."
         )
     if not registry.is_public and not config.node_network:
         yield _out_of_reach(config.existing.registry)

@@ -9,7 +9,7 @@ from infra.names import Names, stem
 
 @dataclass(frozen=True)
 class Naming:
-    """The names of the resources of one life of a stack, which ends with `destroy`."""
+    """The names of a stack's resources. After a `destroy`, the stack gets a new suffix."""
 
     config: StackConfig
     suffix: str  # eight random hex digits

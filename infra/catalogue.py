@@ -1,4 +1,4 @@
-"""The VM sizes that we know, from catalogue.csv. docs/platform.md gives their sources."""
+"""The VM sizes that we know, from catalogue.csv. docs/stack-config.md gives their sources."""
 
 import csv
 import difflib

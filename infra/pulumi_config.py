@@ -24,7 +24,10 @@ def read_config() -> StackConfig:
     problems = list(in_wrong_namespace(strays, pulumi.get_project()).values())
     for key, text, is_secret in _settings(pulumi.get_project()):
         if is_secret:
-            problems.append(f"{key}: This would be kept in plain text. Set it without --secret.")
+            problems.append(
+                f"{key}: This can't be a secret, as it goes into resources and outputs in plain "
+                "text. Set it without --secret."
+            )
         else:
             values[key] = _decode(text)
     try:

@@ -1,4 +1,4 @@
-"""Tune the garbage collector in a process of our own. A user's process is never changed so."""
+"""Tune the garbage collector in amlstack's own processes, and never in a user's."""
 
 import atexit
 import gc

@@ -1,7 +1,8 @@
-"""What is kept beside a job about the jobs that went on from it.
+"""The links from a job to the later jobs that resumed or replaced it.
 
-A new job records the ones that it replaces when it is made. An ended job's own record can't take
-the way forward, as Azure may not allow a change and a local one has a single writer.
+A new job's record names the jobs that it replaces. The link in the other direction is stored apart
+from the ended job's record, as Azure may not allow a change to that, and a local record has a
+single writer.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What retries and lists of clusters ask of a back end, beyond the `Backend` protocol."""
+"""What `--retries`, `--max-wait` and lists of clusters need of a back end, beyond `Backend`."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, runtime_checkable

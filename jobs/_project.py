@@ -29,8 +29,8 @@ def project_root() -> Path | None:
 def project_folders() -> list[Path]:
     """Return the folders in which to look for a project's own file, from the current one upwards.
 
-    They end at the project's root, or if nothing marks that, below the first folder that can't be a
-    project's. So there are none in such a folder itself.
+    The list ends at the project's root. If nothing marks a root, it ends before the first folder
+    that can't be a project's, such as the user's home. In such a folder itself, the list is empty.
     """
     folders, root = list(_possible_roots()), project_root()
     return folders[: folders.index(root) + 1] if root else folders
@@ -43,7 +43,7 @@ def is_personal(folder: Path) -> bool:
 
 
 def is_own(path: Path) -> bool:
-    """Return whether a path is this user's, and if it is a link, also what it leads to.
+    """Return whether this user owns a path, and if it is a link, also the link's target.
 
     Windows has no user ids. There, only what is in another user's profile counts as another's.
     """

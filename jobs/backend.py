@@ -86,7 +86,7 @@ class Failure(BaseModel):
     exit_code: int | None  # negative for a signal; None where Azure doesn't say
     log: str  # below the job's folder
     log_tail: str
-    diagnosis: str | None = None  # what a rehearsal or the monitor has found, unlike the log
+    diagnosis: str | None = None  # a cause that a rehearsal or the monitor found, not the log
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -96,7 +96,7 @@ class Failure(BaseModel):
 
 
 class BuildFailure(BaseModel):
-    """A failed build of the job's image. It is no Failure, since that always has a rank."""
+    """A failed build of the job's image. Unlike a Failure, it belongs to no rank."""
 
     log: str  # below the job's folder
     log_tail: str
@@ -116,7 +116,11 @@ class Usage(BaseModel):
 
 
 class Run(BaseModel):
-    """A submitted job at one moment. `model_dump(mode="json")` is what `--json` prints."""
+    """A submitted job's status and results at one moment.
+
+    `model_dump(mode="json")` is what `--json` prints. A Run never changes, so call `Client.get` or
+    `Client.wait` for a newer one.
+    """
 
     model_config = ConfigDict(frozen=True)
 

@@ -36,7 +36,7 @@ class Finding:
 
 
 class RefusedError(Exception):
-    """The request was turned down before anything ran."""
+    """The request was turned down before anything ran. `findings` has the causes and remedies."""
 
     def __init__(self, findings: Iterable[Finding]) -> None:
         self.findings = list(findings)

@@ -41,14 +41,15 @@ def missed_a_peer(tail: str) -> bool:
     return lost_a_peer(tail) or bool(re.search(f"{_TIMED_OUT}|Broken pipe", tail))
 
 
-_OUT_OF_MEMORY = "Lower the batch size or the number of loader workers, or use a larger size."
+_OUT_OF_MEMORY = "Lower the batch size or the number of loader workers, or use a larger VM size."
 _OUT_OF_SHARED_MEMORY = (
     "Shared memory ran out. Raise resources.shm_size, or use fewer loader workers."
 )
 _CAUSES = {
     rf"{LACKS_GPUS} \d+ GPU": (
-        "A node lacks GPUs that its size has, most often through a fault of its driver. Submit the "
-        f"job again once the cluster has released the node, or add --var {GPUS}=0 to go without."
+        "A node lacks GPUs that its VM size should have, most often because its driver has failed. "
+        "Submit the job again once the cluster has released the node, or add "
+        f"--var {GPUS}=0 to run without them."
     ),
     r"(CUDA|HIP) (error: )?out of memory|OutOfMemoryError": (
         "The GPU ran out of memory. Lower the batch size, or use mixed precision."

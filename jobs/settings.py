@@ -65,5 +65,7 @@ def max_snapshot_mb() -> int:
 def _limit(name: str, default: int) -> int:
     text = os.environ.get(name, "").strip() or str(default)
     if not text.isdecimal() or len(text) > 9 or int(text) < 1:
-        raise refusal(name, f"{text!r} is no limit. Set a whole number from 1 up, or unset it.")
+        raise refusal(
+            name, f"{text!r} isn't a valid limit. Set a whole number from 1 up, or unset it."
+        )
     return int(text)

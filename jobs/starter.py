@@ -51,10 +51,12 @@ def _check_clash(file: Path, ours: str, findings: Findings) -> None:
     if file.name not in _COMMON:
         findings.refuse(str(file), "It exists. Move it aside, or name another folder.")
     elif file.name == "README.md":
-        findings.note(str(file), "It stays as it is.")
+        findings.note(str(file), "This file exists, and is left as it is.")
     else:
         findings.note(
-            str(file), f"It stays as it is, and should have: {', '.join(ours.splitlines())}"
+            str(file),
+            f"This file exists, and is left as it is. It should have: "
+            f"{', '.join(ours.splitlines())}",
         )
 
 

@@ -1,4 +1,4 @@
-"""Write the made-up tables of examples/kedro, with the columns and the formats of the real ones.
+"""Write the made-up tables of examples/kedro, in the format of Kedro's Spaceflights tutorial.
 
 python -m tools.generate_spaceflights
 """

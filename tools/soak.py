@@ -1,6 +1,6 @@
 """Kill training at seeded random moments, and compare its weights with an unbroken run's.
 
-    python -m tools.soak [--kills 50] [--seed 0] [--ranks 2]
+    python -m tools.soak [--kills 50] [--seed 0] [--ranks 2] [-- TRAINER'S FLAGS]
 
 Each run is killed several times, since starting takes longer than training does.
 """
@@ -86,7 +86,7 @@ class Ranks:
             time.sleep(0.01)
 
 
-def soak(kills: int, seed: int, count: int, scratch: Path) -> bool:
+def soak(kills: int, seed: int, count: int, scratch: Path, flags: Sequence[str] = ()) -> bool:
     """Kill training on `count` ranks this many times, and return whether no weight changed."""
     arguments = [
         "-m",
@@ -95,6 +95,7 @@ def soak(kills: int, seed: int, count: int, scratch: Path) -> bool:
         f"--data={DATA}",
         "--epochs=2",
         "--batch-size=50",
+        *flags,
     ]
     generator = random.Random(seed)
     torn = resumed = 0
@@ -134,6 +135,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     for name, default in (("--kills", 50), ("--seed", 0), ("--ranks", 2)):
         parser.add_argument(name, type=int, default=default)
+    parser.add_argument("flags", nargs="*", help="more flags for the trainer, after --")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not soak(args.kills, args.seed, args.ranks, Path(temporary)))
+        sys.exit(not soak(args.kills, args.seed, args.ranks, Path(temporary), args.flags))

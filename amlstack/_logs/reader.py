@@ -17,15 +17,16 @@ if TYPE_CHECKING:
 Rank = int | Literal["all"]
 _BRIEF_STATUSES = (Status.STARTING, Status.FINALIZING)  # not worth a line for each child
 _UNMARKED = (
-    "A line that names no rank is its launcher's or any worker's. To have each worker's rank, "
-    'start the command with: eval "$(python -m amlstack_runtime.launch --nodes {nodes} --export)";'
+    "A line that names no rank may come from the launcher or from any worker. To label each "
+    "worker's lines with its rank, start the command with: "
+    'eval "$(python -m amlstack_runtime.launch --nodes {nodes} --export)";'
 )
 
 
 def as_rank(rank: Rank) -> Rank:
     """Return a caller's `rank`, or refuse what is neither a number nor "all"."""
     if rank != "all" and not hasattr(rank, "__index__"):
-        raise refusal("--rank", f'{rank!r} is no rank. Give a number, or "all".')
+        raise refusal("--rank", f'{rank!r} isn\'t a rank. Give a number, or "all".')
     return rank
 
 

@@ -61,7 +61,7 @@ class NotTriedError(Exception):
 
 
 class StoppedError(Exception):
-    """Something that is no assumption's fault keeps the verification from going on.
+    """The verification can't go on, for a reason that says nothing about any assumption.
 
     `why` names nothing of the user's, and `evidence` has Azure's own words.
     """
@@ -138,7 +138,7 @@ class Judge:
         return next((each for each in assumptions if each not in self._outcomes), assumptions[-1])
 
     def close(self, assumptions: Sequence[Assumption], why: str) -> list[Outcome]:
-        """Return the outcomes of these assumptions, of which those still open weren't tried."""
+        """Return the outcomes of these assumptions. One that has no verdict counts as not tried."""
         # The output may be closed, and there is still a report to write.
         with contextlib.suppress(OSError):
             for each in assumptions:

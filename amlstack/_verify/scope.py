@@ -57,7 +57,7 @@ class Scope:
         )
         hourly = [_hourly(target) for target, _ in uses]
         if math.inf in hourly:
-            cost = "The catalogue lacks a price for that."
+            cost = "amlstack has no list price for those nodes."
         else:
             likely = sum(_hourly(target) * count for target, count in uses) * _LIKELY_MINUTES / 60
             most = max(hourly) * timeout / 3600
@@ -92,5 +92,5 @@ def _named(targets: Sequence[Target], flag: str, name: str) -> Target:
     by_name = {each.logical: each for each in targets}
     if name not in by_name:
         remedy = suggest(name, by_name, f"Name one of: {', '.join(by_name)}.")
-        raise refusal(flag, f"There is no such cluster as '{name}' for this. {remedy}")
+        raise refusal(flag, f"There is no cluster '{name}' that this flag can use. {remedy}")
     return by_name[name]

@@ -1,13 +1,12 @@
 """Verify a stack: ask, run the experiments in order, clean up, and write the report."""
 
-import math
 import tempfile
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from amlstack._options import as_number
+from amlstack._options import as_seconds
 from amlstack._stack import ChosenStack
 from amlstack._submitting import UnconfirmedJobError
 from amlstack._verify.assumptions import BY_HAND
@@ -42,9 +41,7 @@ def verify(
 
     `Client.verify` describes the arguments. Bad ones are refused before the user is asked.
     """
-    timeout = as_number(float, "--timeout", timeout)
-    if not 0 < timeout < math.inf:
-        raise refusal("--timeout", "Give a number of seconds above 0.")
+    timeout = as_seconds("--timeout", timeout)
     chosen = _choose_experiments(only, with_gpu=gpu is not False)
     workspace = stack.azure_backend().workspace
     scope = Scope.choose(workspace.outputs, compute, gpu)

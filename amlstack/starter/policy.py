@@ -1,4 +1,4 @@
-"""amlstack's policy pack. The workflow shows how its environment is made."""
+"""Run amlstack's Pulumi policy pack. .github/workflows/amlstack.yml shows how to install it."""
 
 from infra.policy.pack import serve
 

@@ -1,1 +1,1 @@
-"""One component a file. Each takes `(name, args, opts)`; `platform` puts them together."""
+"""The Pulumi components, which each take `(name, args, opts)`. `platform` composes them."""

@@ -1,4 +1,4 @@
-"""The roles of one principal."""
+"""Assign roles to one principal."""
 
 import uuid
 from collections.abc import Mapping

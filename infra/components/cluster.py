@@ -10,7 +10,7 @@ from infra.components.base import Component, Placement
 from infra.components.identity import ClusterIdentity
 from infra.config import ClusterConfig
 
-# The API has no word for spot, and hands out spot nodes for this one.
+# The API has no word for spot. LowPriority gets spot nodes.
 _PRIORITIES = {"dedicated": "Dedicated", "spot": "LowPriority"}
 
 

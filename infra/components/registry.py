@@ -25,7 +25,7 @@ class Registry(Component):
 
     def __init__(self, name: str, args: RegistryArgs, opts: ResourceOptions | None = None) -> None:
         super().__init__("Registry", name, opts)
-        # Only the dearest tier has endpoints and a firewall.
+        # Only the Premium tier has endpoints and a firewall.
         premium = args.private or args.private_endpoints or bool(args.allowed_ips)
         firewall = containerregistry.NetworkRuleSetArgs(
             default_action="Deny" if args.allowed_ips else "Allow",

@@ -76,8 +76,8 @@ def _managed_network(network: NetworkConfig, args: WorkspaceArgs) -> ml.ManagedN
     """Return the managed network's isolation mode and outbound rules."""
     # Azure makes no endpoints for the queues and tables that `parallel` jobs use.
     targets = {"queue": args.storage_account_id, "table": args.storage_account_id}
-    # Unless only approved traffic may leave, Azure makes the others just for resources with no
-    # public access. A rule of ours for one of those would collide with Azure's.
+    # Azure makes the other endpoints itself if only approved traffic may leave, or if the resource
+    # has no public access. A rule of ours would then collide with Azure's.
     if not network.approved_only and not args.private:
         targets |= {"blob": args.storage_account_id, "file": args.storage_account_id}
     if not network.approved_only and not args.registry_is_closed:

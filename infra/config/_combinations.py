@@ -54,7 +54,8 @@ def _networks(config: "StackConfig") -> Iterator[Conflict]:
     if private.registry_endpoint and not config.existing.registry:
         yield (
             ("private_access", "registry_endpoint"),
-            "The stack's own registry always gets one. Remove this, or set existing.registry.",
+            "The stack's own registry always gets a private endpoint. Remove this key, or set "
+            "existing.registry.",
         )
 
 
@@ -90,12 +91,12 @@ def _datastores(config: "StackConfig") -> Iterator[Conflict]:
         if first != name:
             yield (
                 ("datastores", name, "container"),
-                f"datastores.{first} has this container too, and the clusters have one role on "
-                "it. Keep one of the two.",
+                f"datastores.{first} has this container too, and the clusters can have only one "
+                "role on a container. Keep one of the two datastores.",
             )
         if datastore.private_endpoint and not config.private_access:
             yield (
                 ("datastores", name, "private_endpoint"),
-                "There is no subnet for it. Add `private_access`, or remove this: a managed "
-                "network gets its own endpoints without it.",
+                "There is no subnet for the endpoint. Add `private_access`, or remove this key, "
+                "which a managed network doesn't need.",
             )

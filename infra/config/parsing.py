@@ -46,9 +46,9 @@ def parse_config(values: Mapping[str, Any]) -> StackConfig:
 
 
 def in_wrong_namespace(full_keys: Iterable[str], project: str) -> dict[str, str]:
-    """Return a message for each landing zone's key that starts with `amlstack:` in another project.
+    """Return a message for each landing-zone key that starts with `amlstack:` in another project.
 
-    The manual's examples start so. Passed over, they would give a stack that is public.
+    The manual's examples have that prefix. If such keys were ignored, the stack would be public.
     """
     return {
         full_key: (

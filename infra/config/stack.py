@@ -58,9 +58,9 @@ def _public_range(text: str) -> str:
     private = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
     if any(network.overlaps(ipaddress.IPv4Network(block)) for block in private):
         raise ValueError("Azure sees only public addresses. Give that of your office or VPN.")
-    # Storage's firewall takes no /31 or /32.
+    # Storage's firewall takes no /32 either, so a single address loses that ending.
     if network.prefixlen == 31:
-        raise ValueError("Give its two addresses one by one.")
+        raise ValueError("Storage's firewall takes no /31. Give its two addresses one by one.")
     return str(network).removesuffix("/32")
 
 
@@ -112,7 +112,10 @@ class NetworkConfig(Section):
     @classmethod
     def _only_where_needed(cls, hosts: list[str], info: ValidationInfo) -> list[str]:
         if hosts and info.data.get("isolation") == "AllowInternetOutbound":
-            raise ValueError("All hosts are allowed unless isolation is AllowOnlyApprovedOutbound.")
+            raise ValueError(
+                "All hosts are allowed unless isolation is AllowOnlyApprovedOutbound. Set that, or "
+                "remove this list."
+            )
         return hosts
 
 
@@ -243,12 +246,18 @@ class StackConfig(Section):
         if not self.submitters and not self.deployer_can_submit:
             yield "submitters: Nobody may submit jobs. List someone, or set deployer_can_submit."
         if self.network and self.network.approved_only and not self.network.allowed_hosts:
-            yield "network.allowed_hosts: No image can be built. List the hosts that builds need."
+            yield (
+                "network.allowed_hosts: No image can be built while this list is empty. List the "
+                "hosts that builds need."
+            )
         if self.node_network and self.node_network.image_build_size.closed:
             yield closed_warning(self.builder_size_key, self.node_network.image_build_size)
         yield from self._misspelt_datastores()
         if self.delete_data_in == self.location:
-            yield "delete_data_in: A new location would delete this stack's data. Remove the key."
+            yield (
+                "delete_data_in: While this key is set, a new location would delete this stack's "
+                "data. Remove the key."
+            )
         if self.budget and any(email.endswith("@example.com") for email in self.budget.emails):
             yield "budget.emails: Alerts go to a placeholder. Give your own address."
 

@@ -3,5 +3,5 @@ version: 1.0.0
 runtime:
   name: python
   options:
-    # Its own, as pulumi-policy needs an older protobuf than the Azure SDKs take.
+    # The pack has its own, as pulumi-policy needs an older protobuf than the Azure SDKs take.
     virtualenv: .venv

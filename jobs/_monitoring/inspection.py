@@ -50,7 +50,7 @@ def inspection_of(run: Run, state: State) -> Inspection:
             "have started, or its monitor may not reach the first node's."
         )
     if run.status is Status.RUNNING and is_stale(state):
-        notes.append("The monitor has stopped reporting, so the job may be elsewhere by now.")
+        notes.append("The monitor has stopped reporting, so the job may have moved on since.")
     return Inspection(
         name=run.name,
         status=run.status,

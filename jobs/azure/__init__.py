@@ -7,7 +7,9 @@ Start at `backend`, which takes a job through three stages:
     _results      Read its status, steps, trials, logs and files.
 
 All three reach Azure through `_service`, which logs in, sends the requests and parses the replies.
-`doctor` checks the tools, roles and quota that a stack needs, and `_costs` prices its jobs.
+`doctor` checks the tools, roles and quota that a stack needs, with `_doctor` and `_stack_quota`.
+`_inside_network` tells `doctor` and the preflight whether a private workspace can be reached, and
+`_costs` prices jobs.
 
 `backend`, `_service.cloud` and all of `_preflight` but `quota` load no SDK, so a dry run needs no
 login and no network.

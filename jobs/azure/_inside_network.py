@@ -1,4 +1,4 @@
-"""Try whether a private workspace can be reached from here, without changing anything."""
+"""Find out whether a private workspace can be reached from here, without changing anything."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,8 @@ from jobs.findings import Findings, RefusedError
 def refuse_from_outside(workspace: Workspace, findings: Findings) -> None:
     """Refuse a job before anything is sent, if the workspace's private storage is out of reach.
 
-    Resource Manager may take the job all the same, which would then have no stored plan, and logs
-    that its user can't read. `--force` is for whoever wants that.
+    Resource Manager may accept the job all the same. The job would then have no stored plan, and
+    its user couldn't read its logs. `--force` submits it anyway.
     """
     if not workspace.outputs.private:
         return
@@ -28,12 +28,12 @@ def reaches_storage(workspace: Workspace) -> bool:
 
 
 def reaches_run_history(workspace: Workspace) -> bool:
-    """Return the same for the workspace's own services, which have an endpoint of their own."""
+    """Return whether the run history admits the user. Its private endpoint isn't storage's."""
     return _works(lambda: workspace.runs.find_run("amlstack-doctor"))
 
 
 def _works(ask: Callable[[], object]) -> bool:
-    """Return whether a request works. Whoever needs it later explains any other refusal."""
+    """Return whether a request works. Only the refusal of an outsider is raised."""
     try:
         ask()
     except OutsideNetworkError:

@@ -33,7 +33,7 @@ class Claim:
     name: str  # as the stack's config has it
     cluster: ClusterOutput
     state: Literal["new", "up", "unknown"]
-    builds_images: bool = False  # The name is then the key that sets its size.
+    builds_images: bool = False  # If so, `name` is the config key that sets its size.
 
     @property
     def size(self) -> Hardware:
@@ -56,7 +56,7 @@ class Claim:
 def claims_of(
     config: StackConfig | None, outputs: StackOutputs | None, *, keeps_builder: bool
 ) -> list[Claim]:
-    """Return the clusters that a stack has after its next `up`, or without its file has now.
+    """Return the clusters that a stack will have after `up`, or, with no `config`, has now.
 
     An image builder that the stack keeps is left out, as it needs no new quota.
     """
@@ -208,13 +208,14 @@ class StackQuota:
                 self._findings.note(where, f"{together}, so their jobs may wait for each other.")
 
     def _check_count(self) -> None:
-        """Refuse more clusters than the region allows. One that is replaced is deleted last."""
+        """Refuse more clusters than the region allows. A replaced one counts until `up` ends."""
         pool, new = self._quota.row("TotalClusters"), sum(c.state == "new" for c in self._claims)
         if pool and new and not pool.holds(pool.used + new):
             self._findings.refuse(
                 "clusters",
-                f"`pulumi up` has to make {new}, and {self._quota.location} has {pool.used} of the "
-                f"{pool.limit} that its quota allows. {ASK_FOR_MORE} Or delete some.",
+                f"`pulumi up` has to make {new} cluster(s), and {self._quota.location} already has "
+                f"{pool.used} of the {pool.limit} that its quota allows. {ASK_FOR_MORE} Or delete "
+                "some clusters.",
             )
 
 
@@ -222,7 +223,8 @@ def _way_out(claim: Claim) -> str:
     """Return how to bring the stack up without the quota that a cluster lacks."""
     if claim.builds_images:
         return f"All clusters wait for this image builder, whose size is set by {claim.name}."
-    return f"Until then: `pulumi config set --path clusters.{claim.name}.enabled false`."
+    command = f"pulumi config set --path clusters.{claim.name}.enabled false"
+    return f"Until then, turn the cluster off with `{command}`."
 
 
 def _doubt_of_spot(claim: Claim) -> Finding | None:

@@ -209,7 +209,7 @@ class AzureBackend:
         from jobs.azure._submit.creation import UnreadableNewJobError, create_job_once
 
         def announce(name: str) -> None:
-            self._progress.say(f"Submitting {name}")  # All that a killed command leaves behind.
+            self._progress.say(f"Submitting {name}")  # A killed command leaves only this line.
             if on_submitting:
                 on_submitting(self._unseen_run(name, plan))
 
@@ -317,7 +317,7 @@ class AzureBackend:
         return with_late_metrics(self.workspace.runs, run, pause, most_seconds)
 
     def plan_of(self, name: str) -> AnyPlan | None:
-        return self._history.plan_of(self._history.job(name, fresh=False))
+        return self._history.plan_of(self.submitted(name))
 
     def files_of(self, part: Plan, aspect: Aspect) -> dict[str, str] | None:
         from jobs.azure._submit.uploads import uploaded_files
@@ -327,7 +327,7 @@ class AzureBackend:
     def read_log(self, name: str, rank: int, offset: int) -> bytes:
         from jobs.azure._results.logs import RankLog
 
-        job = self._history.job(name, fresh=False)
+        job = self.submitted(name)
         log = self._logs.setdefault((name, rank), RankLog(rank, self._progress.say))
         return log.read(job.description, job.artifacts, offset)
 
@@ -343,7 +343,7 @@ class AzureBackend:
     def download(self, name: str, target: Path, *, named_outputs: bool = True) -> list[Finding]:
         from jobs.azure._results.downloads import download_job
 
-        job = self._history.job(name, fresh=False)
+        job = self.submitted(name)
         keys = job.output_names if named_outputs else []
         writers = {key: self._history.writer_of(job, key) for key in keys}
         download_job(self.workspace, job, writers, target, self._progress)

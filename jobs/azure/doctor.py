@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +14,14 @@ from jobs.azure._doctor.providers import check_providers
 from jobs.azure._inside_network import reaches_run_history, reaches_storage
 from jobs.azure._preflight.own_computes import compute_names, find_compute, note_unknown_sizes
 from jobs.azure._preflight.quota import Quota
+from jobs.azure._service.account import find_account
 from jobs.azure._service.cloud import current_cloud
 from jobs.azure._service.private_network import PLACE
 from jobs.azure._service.session import SUBMITTER_ROLE, Session
 from jobs.azure._service.vault import Vault
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._stack_quota import StackQuota, claims_of
+from jobs.backend import unless_refused
 from jobs.findings import Findings, RefusedError
 from jobs.stacks.outputs import Stack
 from jobs.stacks.project import StackFile
@@ -35,7 +36,7 @@ _TOOLS = {
 
 @dataclass
 class Doctor:
-    """Checks the tools, the login, the roles and the quota. It needs `file`, `outputs` or both."""
+    """Checks the tools, the login, the roles and the quota. Give it `file`, `outputs` or both."""
 
     stack: str
     file: StackFile | None
@@ -62,7 +63,9 @@ class Doctor:
         yield "logged in to Azure"
         subscription = self._subscription()
         if not subscription:
-            self.findings.refuse("subscription", "None is chosen. Run `az account set -s NAME`.")
+            self.findings.refuse(
+                "subscription", "No subscription is chosen. Run `az account set -s NAME`."
+            )
             return
         checks = (self._check_providers, self._check_roles, self._check_existing, self._check_quota)
         for check in checks:
@@ -115,11 +118,8 @@ class Doctor:
             return self.outputs.subscription_id
         if self.file and self.file.subscription_id:
             return self.file.subscription_id
-        chosen, az = os.environ.get("ARM_SUBSCRIPTION_ID"), shutil.which("az")
-        if chosen or not az:
-            return chosen
-        command = [az, "account", "show", "--query", "id", "--output", "tsv"]
-        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        chosen = os.environ.get("ARM_SUBSCRIPTION_ID")
+        return chosen or unless_refused(lambda: find_account(None).subscription_id)
 
     def _check_providers(self, session: Session, subscription: str) -> Iterator[str]:
         """Check that the subscription has registered the resource providers that we use."""
@@ -186,7 +186,8 @@ class Doctor:
         else:
             self.findings.note(
                 "roles",
-                "Azure doesn't list your permissions, so only a job shows that they suffice.",
+                "Azure doesn't list your permissions, so only submitting a job will show whether "
+                "they are enough.",
             )
             yield "you may read the workspace and reach storage"
 
@@ -201,7 +202,7 @@ class Doctor:
             report = self.findings.warn if is_odd else self.findings.note
             report(
                 "quota",
-                f"That of {source.location} can't be read. Look under Quota in the studio."
+                f"The quota in {source.location} can't be read. Look under Quota in the studio."
                 f"{quota.fault}",
             )
             return

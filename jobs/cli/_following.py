@@ -18,7 +18,7 @@ def exit_status(run: Run) -> ExitStatus:
 
 
 def address_in(args: argparse.Namespace) -> "Address | None":
-    """Return the workspace that the flags name. A released program's arguments lack those flags."""
+    """Return the workspace that the flags name, if any. An older program's `args` lack them."""
     flags = ("resource_group", "workspace_name", "subscription")
     return address_of(*(getattr(args, flag, None) for flag in flags))
 

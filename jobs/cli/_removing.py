@@ -2,14 +2,12 @@
 
 import argparse
 import dataclasses
-import sys
 
 from rich.filesize import decimal
 
 from amlstack import Removal, RemovedItem
 from jobs.cli import terminal
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import refusal
 
 _PAST = {"delete": "Deleted", "archive": "Archived"}
 
@@ -17,14 +15,10 @@ _PAST = {"delete": "Deleted", "archive": "Archived"}
 def ask(planned: Removal) -> bool:
     """List what would go on standard error, and return whether the user agrees."""
     terminal.say(_describe(planned, f"This will {planned.action}"))
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise refusal("--yes", "There is no terminal to ask on. Add this flag to go on.")
+    warning = "This can't be undone."
     if planned.action == "archive":
-        terminal.say("An archived job keeps its files, and `show` still finds it.")
-    else:
-        terminal.say("This can't be undone.")
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)  # noqa: T201
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+        warning = "An archived job keeps its files, and `show` still finds it."
+    return terminal.ask_to_go_on("go on", warning)
 
 
 def print_removal(removal: Removal, args: argparse.Namespace) -> ExitStatus:

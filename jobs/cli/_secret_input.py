@@ -37,7 +37,9 @@ def from_prompt(name: str) -> str:
         raise refusal(name, f"The terminal's text can't be decoded. {_FROM_A_FILE}") from None
     is_cut = len(value.encode(errors="replace")) >= _TERMINAL_LINE_BYTES
     if is_cut or _FIRST_OF_MANY_LINES.fullmatch(value.strip()):
-        raise refusal(name, f"The prompt takes one short line, and this is more. {_FROM_A_FILE}")
+        raise refusal(
+            name, f"The prompt takes one short line, and this value is longer. {_FROM_A_FILE}"
+        )
     return value
 
 

@@ -1,4 +1,4 @@
-"""Start a job and show it to its end. However the command ends, it names a job that may exist."""
+"""Start a job and follow it. If the command ends early, it names any job that may be running."""
 
 import argparse
 import contextlib
@@ -161,7 +161,7 @@ def _print_lost_job(run: Run, error: BaseException, args: argparse.Namespace, fa
 
 
 def _findings_of(error: BaseException) -> list[Finding]:
-    """Return what went wrong. A signal is nothing that went wrong."""
+    """Return what went wrong as findings. An interrupt or another signal has none."""
     if isinstance(error, OSError):
         error = as_refusal(error)
     if isinstance(error, RefusedError | UnconfirmedJobError):

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from jobs.cli import completers
-from jobs.cli._stack_flags import add_stack
+from jobs.cli._stack_flags import Works, add_stack
 
 Parser = argparse.ArgumentParser
 STYLE: dict[str, Any] = {
@@ -22,28 +22,42 @@ def give_examples(parser: Parser, *examples: str) -> None:
     parser.epilog = f"example{'s' * (len(examples) > 1)}:{''.join(lines)}"
 
 
-def add_command(verbs: Any, name: str, summary: str, *examples: str) -> Parser:
-    """Add a command that has no flags yet."""
-    description = f"{summary[0].upper()}{summary[1:]}."
+def add_command(verbs: Any, name: str, summary: str, *examples: str, about: str = "") -> Parser:
+    """Add a command that has no flags yet.
+
+    `summary` is its line in the list of commands, and opens its own help. `about` follows there as
+    it is, so its lines must fit in 79 columns.
+    """
+    description = f"{summary[0].upper()}{summary[1:]}.\n\n{about}".rstrip()
     parser: Parser = verbs.add_parser(name, help=summary, description=description, **STYLE)
     give_examples(parser, *examples)
     return parser
 
 
-def add_verb(verbs: Any, name: str, summary: str, *examples: str, on_stack: bool = True) -> Parser:
-    """Add a command that takes --json, and unless told otherwise the flags that name a stack."""
-    parser = add_command(verbs, name, summary, *examples)
-    if on_stack:
-        add_stack(parser, with_vault=name in _VERBS_WITH_SECRETS or " secret " in parser.prog)
+def add_verb(
+    verbs: Any,
+    name: str,
+    summary: str,
+    *examples: str,
+    about: str = "",
+    works: Works | None = "anywhere",
+) -> Parser:
+    """Add a command that takes --json, and unless `works` is None the flags that name a stack."""
+    parser = add_command(verbs, name, summary, *examples, about=about)
+    if works:
+        with_vault = name in _VERBS_WITH_SECRETS or " secret " in parser.prog
+        add_stack(parser, works, with_vault=with_vault)
     if name != "logs":
-        parser.add_argument("--json", action="store_true", help="print the result as one object")
+        parser.add_argument("--json", action="store_true", help="print the result as a JSON object")
     return parser
 
 
-def add_job_verb(verbs: Any, name: str, summary: str, example: str = "") -> Parser:
-    """Add a verb that takes a job's name."""
-    parser = add_verb(verbs, name, summary, f"NAME {example}")
-    job = parser.add_argument("name", metavar="NAME", help="the job's name, as `list` shows it")
+def add_job_verb(verbs: Any, name: str, summary: str, *examples: str, about: str = "") -> Parser:
+    """Add a verb that takes a job's name. Each example has the words that follow that name."""
+    parser = add_verb(verbs, name, summary, *(f"NAME {each}" for each in examples), about=about)
+    job = parser.add_argument(
+        "name", metavar="NAME", help="the job's name, as `amlstack list` shows it"
+    )
     completers.complete_with(job, completers.job_names)
     return parser
 

@@ -12,7 +12,10 @@ from jobs.cli.terminal import as_line
 
 # A script's name, or a flag that stands in for one.
 _SCRIPT = re.compile(r"(?s)(--file=)?[^=]*\.(?i:py|sh|bash)|-m.*|--(module|command)(=.*)?")
-_AFTER_DASHES = "Put the script's own after --."
+_AFTER_DASHES = "Put the script's own arguments after --."
+_ONLY_FOR_A_SCRIPT = (
+    "Only a script takes arguments after --. For any other job, use --set inputs.NAME=VALUE."
+)
 _IN_QUOTES = "Put the whole command in quotes, as in --command 'torchrun train.py --lr 0.1'."
 
 
@@ -31,7 +34,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         if getattr(args, "command", None) is not None:
             remedy = f" {_IN_QUOTES}"
         if "--" in ours and args.verb == "submit":
-            remedy = " Only a script takes any. Change a job's with --set inputs.NAME=VALUE."
+            remedy = f" {_ONLY_FOR_A_SCRIPT}"
         parser.error(f"unrecognized arguments: {as_line(' '.join(unknown))}.{remedy}")
     if args.verb in ("submit", "check"):
         _refuse_second_job(parser, args)

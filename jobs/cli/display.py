@@ -141,7 +141,7 @@ def _details(run: Run) -> Iterator[tuple[str, str]]:
     if run.attempts > 1:
         yield "attempts", str(run.attempts)
     if run.last_seen:
-        yield "last seen", f"{run.last_seen}. `amlstack inspect` has the stacks."
+        yield "last seen", f"{run.last_seen}. `amlstack inspect` has the Python stacks."
     yield from _metric_rows(run.metrics)
     if run.usage:
         yield from _usage(run.usage, run.nodes)

@@ -1,4 +1,4 @@
-"""Results go to standard output, all else to standard error, and users' text stays text."""
+"""Print results to standard output and all else to standard error, with no control characters."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, TextIO
 
-from jobs.findings import Finding, Level
+from jobs.findings import Finding, Level, refusal
 
 _STYLING = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -41,6 +41,20 @@ def say(text: str) -> None:
     """Print a message that isn't the command's result to standard error."""
     sys.stderr.write(as_text(text) + "\n")
     sys.stderr.flush()
+
+
+def ask_to_go_on(purpose: str, warning: str = "") -> bool:
+    """Ask a yes-or-no question, after any `warning`. Without a terminal, refuse and name --yes.
+
+    `purpose` says what --yes would do, as in "accept the cost".
+    """
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise refusal("--yes", f"There is no terminal to ask on. Add this flag to {purpose}.")
+    if warning:
+        say(warning)
+    sys.stderr.write("Go on? [y/N] ")
+    sys.stderr.flush()
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def report(findings: Iterable[Finding]) -> None:

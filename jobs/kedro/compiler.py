@@ -96,7 +96,8 @@ class Compiler:
         if name not in self._survey.catalogue:
             self._findings.refuse(
                 node.where,
-                f"{node.name} reads '{name}', which no node writes. Add it to the catalogue.",
+                f"{node.name} reads '{name}', which no node writes. Add it to the project's data "
+                "catalog.",
             )
         return f"${{{{parent.inputs.{self._keys[name]}}}}}" if self._local_path(name) else None
 

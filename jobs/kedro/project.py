@@ -22,7 +22,7 @@ def is_kedro_project(request: Request) -> bool:
     if not found and (request.kedro_pipeline or request.kedro_params):
         raise refusal(
             "--pipeline" if request.kedro_pipeline else "--params",
-            f"It is for a Kedro project, and {request.job} has no [tool.kedro] table. "
+            f"This flag is for a Kedro project, and {request.job} has no [tool.kedro] table. "
             "Change a job's inputs with --set.",
         )
     return found
@@ -43,27 +43,34 @@ def load_kedro_project(
         version = importlib.metadata.version("kedro")
     except importlib.metadata.PackageNotFoundError:
         raise refusal(
-            request.job, "This is a Kedro project. Install amlstack's `kedro` extra."
+            request.job,
+            "This is a Kedro project, but Kedro isn't installed here. Install amlstack's "
+            "`kedro` extra.",
         ) from None
     # Kedro's own default is conf/local, but that holds credentials and stays on this machine.
     environment = os.environ.get("KEDRO_ENV") or "base"
     if environment != "local" and any(folder.glob("conf/local/**/*.y*ml")):
         findings.note(
             f"{request.job}/conf/local",
-            f"The steps read conf/{environment}, and not this. KEDRO_ENV names another folder.",
+            f"The steps read conf/{environment}, so this folder's settings have no effect. To "
+            "have them read another folder, set KEDRO_ENV to its name.",
         )
     arguments = [f"--pipeline={request.kedro_pipeline or '__default__'}", f"--env={environment}"]
     arguments += [f"--params={pairs}" for pairs in request.kedro_params]
     found = survey(folder, arguments)
     for name, neighbours in found.unknown_params.items():
-        remedy = suggest(name, neighbours, "Check its name, unless the configuration asks for it.")
+        remedy = suggest(
+            name,
+            neighbours,
+            "Check its name, unless the configuration reads it through runtime_params.",
+        )
         findings.warn("--params", f"The project has no parameter '{name}'. {remedy}")
     for name in sorted(name for name, each in found.catalogue.items() if each.needs_credentials):
         findings.warn(
             request.job,
-            f"'{name}' has credentials, and their file stays on this machine. Give the cluster's "
-            "identity access, or have a file in conf/base read them from variables, and name it "
-            "after a ! in the ignore file.",
+            f"'{name}' has credentials, but credentials files are never uploaded. Give the "
+            "cluster's identity access to the data. Or write a credentials file in conf/base that "
+            "reads environment variables, and upload it with a line !FILE in the ignore file.",
         )
     document = Compiler(found, folder, clusters, findings).compile(request.job, arguments)
     loaded = load_document(document, request, findings)

@@ -70,12 +70,16 @@ def survey(folder: Path, arguments: Sequence[str]) -> Survey:
             )
         except subprocess.TimeoutExpired:
             raise refusal(
-                str(folder), "Importing the project never ended. See `kedro registry list`."
+                str(folder),
+                f"Kedro didn't load the project within {_TIMEOUT_SECONDS} s. Run `kedro "
+                "registry list` to see where it hangs.",
             ) from None
         if not answer.exists():
             last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise refusal(
-                str(folder), f"Kedro can't load the project ({last}). See `kedro registry list`."
+                str(folder),
+                f"Kedro can't load the project ({last}). Run `kedro registry list` to see the "
+                "whole error.",
             )
         found = Survey.model_validate_json(answer.read_bytes())
     if found.error:

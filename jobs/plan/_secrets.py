@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from jobs._tokens import kind_of_token_in
 from jobs.findings import Findings
+from jobs.plan._files.ignore import IGNORE_FILE_HINT
 from jobs.plan._files.sources import Sources
 from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec import _secrets
@@ -28,7 +29,7 @@ def check_secrets(loaded: LoadedJob, sources: Sources, findings: Findings) -> So
         findings.refuse(
             document.where("code"),
             "A job with secrets needs local code, as the script that fetches them travels in its "
-            "snapshot. Check the code out, and name that folder.",
+            "snapshot. Check the code out, and set `code` to that folder.",
         )
         return sources
     script = {_secrets.NODE_SCRIPT: PACKAGES_FOLDER / _secrets.NODE_SCRIPT}
@@ -47,7 +48,7 @@ def values_in_files(
             yield (
                 name,
                 f"This file has the value of the secret {variable}, and is copied with the job. "
-                "Read the variable there instead, or add the file to .amlignore.",
+                f"Read the variable there instead, or add the file to {IGNORE_FILE_HINT}.",
             )
 
 
@@ -87,11 +88,16 @@ def _check_texts(job: BaseJob, document: Document, findings: Findings) -> None:
         elif text.lstrip().lower().startswith("@microsoft.keyvault"):
             findings.warn(
                 where,
-                f"{what} reaches the job as this text. A secret is fetched only for a variable of "
-                f"a job with a command, written as {_secrets.reference_to('NAME')}.",
+                f"{what} looks like a reference to a secret, but reaches the job as plain text. A "
+                "secret is fetched only in a job with a command, for an environment variable "
+                f"whose whole value is {_secrets.reference_to('NAME')}.",
             )
         elif secrets and _secrets.END_OF_COMMAND in text:
-            findings.refuse(where, f"{_secrets.END_OF_COMMAND} would end the command. Remove it.")
+            findings.refuse(
+                where,
+                "In a job with secrets, amlstack marks the end of the command with the word "
+                f"{_secrets.END_OF_COMMAND}, so the job can't contain it. Remove it.",
+            )
 
 
 def _described(path: KeyPath) -> str:
@@ -110,5 +116,5 @@ def _check_collisions(job: BaseJob, document: Document, findings: Findings) -> N
             findings.refuse(
                 document.where("environment_variables", variable),
                 f"{variable} and {other} would both get the secret {name}, as Key Vault ignores "
-                "case and has a hyphen for each underscore. Rename one.",
+                "case and amlstack turns each underscore into a hyphen. Rename one.",
             )

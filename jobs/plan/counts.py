@@ -89,8 +89,8 @@ def on_nodes(plan: AnyPlan, nodes: int | None) -> AnyPlan:
 def with_explicit_counts(plan: AnyPlan) -> AnyPlan:
     """Return the plan with the number of processes stated in each distribution.
 
-    Microsoft's examples all state it, and then nothing rests on Azure's default. A plan that is
-    kept goes without, since there an unset count follows the cluster's GPUs.
+    Microsoft's examples all state it, and then nothing rests on Azure's default. A stored plan
+    leaves the count unset, so that it follows the GPUs of whichever cluster runs it next.
     """
 
     def stated(job: BaseJob) -> Distribution | None:

@@ -34,7 +34,7 @@ class Plan(OneJob):
     """The plan of a job that isn't a pipeline, or of one step."""
 
     versions: Versions
-    # What a local job that is run again ran in before. None leaves the choice to the back end.
+    # For a rerun, what the earlier local job ran in. None leaves the choice to the back end.
     local_env: Env | None = field(default=None, compare=False)
 
     @property

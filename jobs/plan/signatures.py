@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from jobs.plan._files.snapshots import version_of
+from jobs.plan._files.tree import name_some
 from jobs.plan.plan import PipelinePlan, Plan
 from jobs.plan.staging import VERSIONS_VARIABLE
 from jobs.spec.job import DataInput
@@ -70,5 +71,4 @@ def changes(earlier: Signature, now: Signature, plan: Plan) -> str | None:
     changed = [name for name in now | earlier if earlier.get(name) != now.get(name)]
     writers = {f"input {key}": source.step for key, source in sources_of(plan.job).items()}
     named = [f"{name} (from {writers[name]})" if name in writers else name for name in changed]
-    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-    return f"{', '.join(named[:_MOST_NAMED])}{more} changed" if named else None
+    return f"{name_some(named, _MOST_NAMED)} changed" if named else None

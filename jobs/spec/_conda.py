@@ -1,7 +1,7 @@
 """Read and check conda files, and put the requirements files that they include into them.
 
-Azure gets only the conda file's own text, as the SDK reads and rewrites it. So a file stays a file
-only if the SDK reads it as we do. Any other is replaced by its keys, which the plan writes safely.
+Azure gets only the conda file's own text, as the SDK reads and rewrites it. So the plan names
+the file only if the SDK reads it as we do. Otherwise the plan holds its keys, safely quoted.
 """
 
 import json
@@ -41,7 +41,8 @@ class CondaFiles:
         elif not isinstance(given, str) or is_remote(given):
             self._findings.refuse(
                 document.where(*_AT),
-                "conda_file takes a local file, or that file's keys. Give one.",
+                "conda_file takes a local file. Give its path, or write its contents under this "
+                "key.",
             )
         elif Path(given).is_absolute() and Path(given).is_file():  # Or else it has been reported.
             if given not in self._for_plan:
@@ -111,14 +112,15 @@ def _checked(document: Document, findings: Findings) -> Data:
         elif isinstance(item, dict | list) and not any(map(_is_selector, document.names(*at))):
             findings.refuse(
                 document.where(*at),
-                "A dependency is a package, as in python=3.10, or `pip:` with a list. Write one.",
+                "A dependency is a package, as in python=3.10, or `pip:` with a list. Rewrite "
+                "this one in either form.",
             )
         elif isinstance(item, str) and " -" in f" {item}":
             # Without the colon of `pip:`, YAML joins the items below it into one line.
             findings.warn(
                 document.where(*at),
-                "conda would take all of this for one package. Put pip's lines under `pip:`, with "
-                "its colon, and indent the other items alike.",
+                "conda would take all of this for one package's name. Put pip's lines under "
+                "`pip:`, with its colon, and indent the other items alike.",
             )
     return document.data
 

@@ -53,13 +53,14 @@ def _whole_number(value: Any) -> Any:
 AnyCase = _for_text(lambda text: text.strip().lower())
 Count = Annotated[int, BeforeValidator(_whole_number), Field(ge=1, lt=2**31)]
 Key = Annotated[
-    str, _matching(r"[a-zA-Z_][a-zA-Z0-9_]*", "letters, digits and _, and no digit first")
+    str, _matching(r"[a-zA-Z_][a-zA-Z0-9_]*", "letters, digits and _, and don't start with a digit")
 ]
 VariableName = Annotated[str, _matching(r"[^=\s]+", "a name without spaces or =")]
 Name = Annotated[
     str,
     _matching(
-        r"[a-zA-Z0-9][\-_a-zA-Z0-9]{0,254}", "letters, digits, - and _, and neither sign first"
+        r"[a-zA-Z0-9][\-_a-zA-Z0-9]{0,254}",
+        "letters, digits, - and _, and start with a letter or a digit",
     ),
 ]
 Command = Annotated[str, _matching(r"(?s).*\S.*", "a shell command")]
@@ -146,7 +147,7 @@ class Environment(Model):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if self.build and (self.image or self.conda_file):
-            raise ValueError("`build` goes with neither `image` nor `conda_file`. Keep one.")
+            raise ValueError("`build` can't be combined with `image` or `conda_file`. Keep one.")
         if not self.build and not self.image:
             raise ValueError("Give it an `image` or a `build`.")
         return self

@@ -61,7 +61,8 @@ def join_flow(node: Document, component: Document, file: Path, findings: Finding
     else:
         raise refusal(
             component.where(),
-            f"Azure won't know this for a flow. Start it with `$schema: {_FLOW_SCHEMA}`.",
+            "Azure won't recognise this file as a prompt flow. Start it with `$schema: "
+            f"{_FLOW_SCHEMA}`.",
         )
     generated = {
         RUN_FILE: run | {"$schema": _RUN_SCHEMA, "name": COMPONENT_NAME, "flow": flow_file.name}

@@ -31,7 +31,7 @@ def start_code(script: str = START_SCRIPT, arguments: Sequence[str] = ()) -> str
 
 
 def is_monitored_on_azure(job: BaseJob) -> bool:
-    """Return whether a job's nodes start the monitor. A script's launcher does so unless told."""
+    """Return whether a job's nodes start the monitor, which a script's do by default."""
     if not isinstance(job, CommandJob):
         return False
     default = "on" if LAUNCHER in job.command else "off"
@@ -63,11 +63,14 @@ def set_monitor_variables(
     takers = [each for each in documents if each.get("command")]
     flag = "--max-idle" if max_idle is not None else "--monitor" if monitor else "--no-monitor"
     if monitor is False and max_idle is not None:
-        findings.refuse(flag, "It is the monitor that stops a job. Leave out --no-monitor.")
+        findings.refuse(
+            flag,
+            "This flag needs the monitor, which is what stops an idle job. Leave out --no-monitor.",
+        )
     elif not takers and (monitor or max_idle is not None):
-        findings.refuse(flag, "It is for a job that has a command. Remove it.")
+        findings.refuse(flag, "This flag is for a job that has a command. Remove it.")
     elif len(takers) < len(documents) and (monitor or max_idle is not None):
-        findings.note(flag, "It applies only to the steps that have a command.")
+        findings.note(flag, "This flag applies only to the steps that have a command.")
     for document in takers:
         given = {}
         if max_idle is not None:
@@ -93,10 +96,14 @@ def check_monitor_variables(job: BaseJob, document: Document, findings: Findings
         if not is_number or not settings.SHORTEST_IDLE_SECONDS <= float(variables[name]) < math.inf:
             refuse(name, f"Give a number of seconds, at least {settings.SHORTEST_IDLE_SECONDS}.")
     if variables.get(settings.SWITCH) == "off" and settings.MAX_IDLE in variables:
-        refuse(settings.MAX_IDLE, "Only the monitor can stop the job, and it is off. Turn it on.")
+        refuse(
+            settings.MAX_IDLE,
+            f"{settings.MAX_IDLE} needs the monitor, which is off. Turn it on with --monitor, or "
+            "remove this variable.",
+        )
     if variables.get(settings.SWITCH) == "on" and job.code and is_remote(job.code):
         refuse(
             settings.SWITCH,
             "A monitored job needs local code, as the monitor travels in its snapshot. Check the "
-            "code out, and name that folder.",
+            "code out, and set `code` to that folder.",
         )

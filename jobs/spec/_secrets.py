@@ -32,12 +32,14 @@ def vault_name(name: str, where: str) -> str:
     if "=" in name:
         raise refusal(where, "Give only the name. A value there would stay in the shell's history.")
     if looks_like_a_value(name):
-        raise refusal(where, "This looks like the secret's value. Give its name, with no $ before.")
+        raise refusal(
+            where, "This looks like the secret's value. Give its name, with no $ in front."
+        )
     if not re.fullmatch(_NAME, name):
         raise refusal(
             where,
-            "This is no secret's name. Give up to 127 letters, digits, underscores and hyphens, "
-            "as in HF_TOKEN.",
+            "This isn't a valid name for a secret. Give up to 127 letters, digits, underscores "
+            "and hyphens, as in HF_TOKEN.",
         )
     return name.replace("_", "-")
 
@@ -45,7 +47,7 @@ def vault_name(name: str, where: str) -> str:
 def looks_like_a_value(text: str) -> bool:
     """Return whether what was given as a name is a token, or came from typing `$NAME`.
 
-    One of the shell's variables may well hold another's name, so a match alone isn't enough.
+    A variable's value may be the name of another, so equalling a value alone isn't enough.
     """
     is_like_a_name = len(text) < 16 or text in os.environ or re.fullmatch("[A-Z_-]+", text)
     return bool(kind_of_token_in(text)) or (not is_like_a_name and text in os.environ.values())

@@ -49,7 +49,7 @@ def read_variables(
         name, equals, value = pair.partition("=")
         typed |= dict(_checked(name, value if equals else None, "--var", findings))
     for name in sorted(typed.keys() & hidden):
-        findings.refuse(f"--var {name}", "It is also given by --secret. Keep one.")
+        findings.refuse(f"--var {name}", "This variable is also given by --secret. Keep one.")
     for name in sorted(given.keys() & hidden):
         findings.note(given[name].where, f"This value isn't used, since {name} is a secret.")
         hidden[name] = hidden[name]._replace(withheld=given[name].value)
@@ -63,14 +63,14 @@ def set_variables(
     for name, (value, where, withheld) in given.items():
         if name_in(value):
             takers = [each for each in documents if each.get("command")]
-            need = "a command, before which a secret is fetched"
+            need = "a command"
         else:
             takers = [each for each in documents if each.get("type") in _TYPES_WITH_VARIABLES]
             need = "environment variables"
         if not takers:
-            findings.refuse(where, f"It is for a job that has {need}. Remove it.")
+            findings.refuse(where, f"This is only for a job that has {need}. Remove it.")
         elif len(takers) < len(documents):
-            findings.note_once(where, f"It goes only to the steps that have {need}.")
+            findings.note_once(where, f"This variable goes only to the steps that have {need}.")
         for document in takers:
             place = Place(where, Path.cwd(), overridden=True, replaced=withheld)
             document.put(("environment_variables", name), value, place)
@@ -89,8 +89,8 @@ def _read_secrets(names: Iterable[str], findings: Findings) -> dict[str, Variabl
         else:
             findings.refuse(
                 "--secret",
-                "Give the name of the job's variable, as in HF_TOKEN for the vault's HF-TOKEN. It "
-                "has no hyphen, and starts with neither a digit nor AMLSTACK_.",
+                "Give the name of the job's variable, as in HF_TOKEN for the vault's HF-TOKEN. "
+                "The name can't have a hyphen, or start with a digit or with AMLSTACK_.",
             )
     return secrets
 
@@ -106,7 +106,9 @@ def _read_file(
         blank_lines = text[: len(text) - len(text.lstrip())].count("\n")
         where = f"{file}:{entry.original.line + blank_lines}"
         if entry.error:  # What follows may be the rest of this value, and would only mislead.
-            raise refusal(where, "This isn't NAME=VALUE. Write it so, and close any quotes.")
+            raise refusal(
+                where, "This isn't NAME=VALUE. Write the line in that form, and close any quotes."
+            )
         if entry.key is None:
             continue
         if entry.key in secrets:  # It is never the job's, so nothing about it is a mistake.
@@ -116,7 +118,7 @@ def _read_file(
             findings.warn(
                 where,
                 "The job gets this $ as text, since nothing is expanded. Write the value out, or "
-                "put it in single quotes to say that the text is meant.",
+                "put it in single quotes if you do mean the text.",
             )
         yield from _checked(entry.key, entry.value, where, findings)
 
@@ -141,7 +143,9 @@ def _checked(
 ) -> Iterator[tuple[str, Variable]]:
     """Yield a variable unless it is refused. One with no value takes the shell's."""
     if not _NAME.fullmatch(name) or looks_like_a_value(name):
-        findings.refuse(where, "This names no variable. Write NAME=VALUE, as in LOG_LEVEL=debug.")
+        findings.refuse(
+            where, "This isn't a variable's name. Write NAME=VALUE, as in LOG_LEVEL=debug."
+        )
         return
     where = f"--var {name}" if where == "--var" else where
     value = os.environ.get(name) if value is None else value

@@ -74,7 +74,7 @@ class Scope:
                         self._fill_literals(node, below)
                     return None
                 case _:
-                    self._refuse(node, at, f"{text} names nothing that can be read. Use {_FORMS}.")
+                    self._refuse(node, at, f"{text} can't be the source of an input. Use {_FORMS}.")
                     return None
 
     def _take_input(self, node: Document, at: KeyPath, name: str) -> bool:
@@ -123,7 +123,7 @@ class Scope:
         text, place = node.get(*at), node.place(*at)
         typo = _MALFORMED.search(_BINDING.sub("", text))
         if typo:
-            self._refuse(node, at, f"'{typo[0]}' is no complete binding. Write {_FORMS}.")
+            self._refuse(node, at, f"'{typo[0]}' isn't a complete binding. Write {_FORMS}.")
             return
         matches = list(_BINDING.finditer(text))
         if not matches:
@@ -136,7 +136,10 @@ class Scope:
                 return
             if not isinstance(value, str):
                 self._refuse(
-                    node, at, f"Only a literal input can stand here, and {match[0]} is none."
+                    node,
+                    at,
+                    "Only a literal input, such as a number or a text, can be used here, and "
+                    f"{match[0]} isn't one. Name such an input, or write the value itself.",
                 )
                 return
             self.used_inputs.add(name)
@@ -156,7 +159,8 @@ class Scope:
         legacy = _LEGACY.fullmatch(text)
         if legacy:
             self.findings.refuse(
-                node.where(*at), f"{text} lacks its scope. Write ${{{{parent.{legacy[1]}}}}}."
+                node.where(*at),
+                f"{text} needs `parent.` in front. Write ${{{{parent.{legacy[1]}}}}}.",
             )
         match = legacy or _BINDING.fullmatch(text)
         return match[1].split(".") if match else None

@@ -52,7 +52,7 @@ def _check_expressions(job: CommandJob, document: Document, findings: Findings) 
     for piece in expressions.malformed(job.command):
         findings.refuse(
             document.where_in_text(("command",), piece),
-            f"'{piece}' is no complete expression. Write ${{{{inputs.NAME}}}}, "
+            f"'{piece}' isn't a complete expression. Write ${{{{inputs.NAME}}}}, "
             "${{outputs.NAME}} or $[[--flag ${{inputs.NAME}}]].",
         )
     required = expressions.slots(expressions.resolve_optional(job.command, ()))
@@ -78,7 +78,10 @@ def _check_expressions(job: CommandJob, document: Document, findings: Findings) 
             if not optional:
                 findings.refuse(where, f"The command uses {slot}, which isn't declared. {remedy}")
             elif nearest(slot.name, unused):
-                findings.warn(where, f"{slot} isn't declared, so its piece is left out. {remedy}")
+                findings.warn(
+                    where,
+                    f"{slot} isn't declared, so its $[[...]] is left out of the command. {remedy}",
+                )
         elif slot.section == "inputs" and job.inputs.get(slot.name, "") is None and not optional:
             findings.refuse(
                 document.where("inputs", slot.name),

@@ -141,13 +141,14 @@ def _connect_swept(node: Document, name: str, port: Document, findings: Findings
     if kind == "integer" and drawn in ("uniform", "loguniform", "normal", "lognormal"):
         findings.warn(
             node.where(*at),
-            f"Input '{name}' is an integer ({port.where()}), but gets fractions. "
-            f"Draw it with q{drawn}.",
+            f"Input '{name}' is an integer ({port.where()}), but {drawn} draws fractions. Use "
+            f"q{drawn} instead.",
         )
     if node.get("inputs", name) is not None:
         findings.warn(
             node.where("inputs", name),
-            f"'{name}' is both an input and in the search space, which is what counts. Keep one.",
+            f"'{name}' is both an input and in the search space, so the input's value is ignored. "
+            "Keep one.",
         )
         del node.data["inputs"][name]
 
@@ -211,7 +212,7 @@ def _problem_with(value: object, kind: str, port: Document) -> str | None:
     if kind not in _EXAMPLES or (kind == "boolean" and is_boolean):
         return None
     if number is None or (kind == "integer" and not value.lstrip("+-").isdecimal()):
-        return f"is '{value[:60]}', which is no {kind}. Give {_EXAMPLES[kind]}"
+        return f"is '{value[:60]}', which isn't a valid {kind}. Give {_EXAMPLES[kind]}"
     least, most = _number(port.get("min")), _number(port.get("max"))
     if least is not None and number < least:
         return f"is {value}. Make it {port.get('min')} or more"

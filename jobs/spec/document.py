@@ -40,7 +40,7 @@ class Place:
     line: int | None = None
     lines: Sequence[str] = field(default=(), compare=False, repr=False)  # the whole file's text
     replaced: Any = field(default=None, compare=False)  # the file's value, if a flag replaced it
-    literals: tuple[Literal, ...] = field(default=(), compare=False)  # that its value is made of
+    literals: tuple[Literal, ...] = field(default=(), compare=False)  # the parts of its value
 
     @property
     def label(self) -> str:

@@ -233,7 +233,7 @@ class CommandJob(BaseJob, _WithCommand):
 
 
 def as_job_file(kind: str, data: Data) -> Data:
-    """Return the keys after the `$schema` and the `type` that a job file starts with."""
+    """Return a job file's keys: its `$schema`, its `type`, and then `data`."""
     return {"$schema": _SCHEMA_URL.format(kind), "type": kind, **data}
 
 

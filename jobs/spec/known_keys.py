@@ -162,10 +162,13 @@ class _Conformer:
             place = f"under {parent}" if parent else f"beside {dotted(path)}, not under it"
             remedy = f"It belongs {place}."
         elif key == "is_deterministic":
-            remedy = "Only a component has it. Put it there, beside the command."
+            remedy = (
+                "Only a component has this key. Put it in the step's component, beside the command."
+            )
         elif path[:1] == ("inputs",) and key in _COMPONENT_KEYS:
             remedy = (
-                "Only components have it. In a job, give the value, or omit it and use $[[...]]."
+                "Only a component's inputs have this key. In a job, give the input its value, or "
+                "omit the input and wrap its part of the command in $[[...]]."
             )
         else:
             remedy = f"The keys here are {', '.join(_writable(shape))}."

@@ -145,12 +145,14 @@ def _find(name: str) -> Path:
             return BUILTIN_FOLDER / f"{name}.yml"
         if file.is_dir() or file.suffix == ".ipynb":
             raise refusal(
-                name, "This is no job. Give a Python script, a YAML file or a Kedro project."
+                name, "This isn't a job. Give a Python script, a YAML file or a Kedro project."
             )
         if file.exists():
             return file
     except OSError as error:
-        raise refusal(name[:80], f"Can't read this file ({error.strerror}).") from None
+        raise refusal(
+            name[:80], f"Can't read this file ({error.strerror}). Check the path."
+        ) from None
     neighbours = [str(path) for path in file.parent.glob("*.y*ml")]
     builtins = f"The built-in jobs are {', '.join(builtin_names())}."
     remedy = suggest(name, [*builtin_names(), *neighbours], builtins)
@@ -199,13 +201,15 @@ def _apply_to_steps(
     if request.compute and with_compute:
         findings.note(
             "--compute",
-            f"It is the default, and these steps name their own: {', '.join(with_compute)}. "
-            "Change one with --set jobs.STEP.compute=NAME.",
+            "This flag sets only the pipeline's default compute, and these steps name their own: "
+            f"{', '.join(with_compute)}. Change one with --set jobs.STEP.compute=NAME.",
         )
     distributed = [each.document for each in steps.values() if each.document.get("distribution")]
     if request.nodes not in (None, 1) and not distributed:
         findings.refuse(
-            "--nodes", "It sizes the steps that have a distribution. Give one a distribution."
+            "--nodes",
+            "This flag applies only to steps that have a distribution, and no step has one. "
+            "Add a distribution to a step, or remove the flag.",
         )
     for document in distributed:
         _set_nodes(document, request, findings)

@@ -28,7 +28,9 @@ def parse_override(pair: str) -> tuple[KeyPath, str]:
     for segment in key.strip().split("."):
         match = _SEGMENT.fullmatch(segment)
         if not match:
-            raise refusal("--set", f"'{key}' is no key. Join names with dots, as in inputs.epochs.")
+            raise refusal(
+                "--set", f"'{key}' isn't a valid key. Join names with dots, as in inputs.epochs."
+            )
         path += [match[1], *map(int, re.findall(r"\d+", match[2]))]
     if len(path) > MAX_DEPTH:
         raise refusal("--set", f"A key is nested over {MAX_DEPTH} levels deep. Check it.")

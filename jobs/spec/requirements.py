@@ -151,10 +151,14 @@ def _lines(file: Path, named_at: str, seen: set[Path], findings: Findings) -> It
         return
     seen.add(file.resolve())
     if len(seen) > _MAX_FILES:
-        findings.refuse(named_at, f"Over {_MAX_FILES} files are included. Join some.")
+        findings.refuse(
+            named_at, f"Over {_MAX_FILES} files are included with -r. Merge some of them."
+        )
         return
     if not os.path.isfile(file) or file.stat().st_size > _MAX_BYTES:  # noqa: PTH113
-        findings.refuse(named_at, f"{file} is no file of up to 256 KiB. Check the path.")
+        findings.refuse(
+            named_at, f"{file} is missing, isn't a file, or is over 256 KiB. Check the path."
+        )
         return
     where = unfinished = ""  # the place and the text of a line that a backslash continues
     lines = [*decode(file.read_bytes(), errors="replace").split("\n"), ""]

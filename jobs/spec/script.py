@@ -55,8 +55,8 @@ def is_script(request: Request) -> bool:
         if value or value == 0:
             raise refusal(
                 flag,
-                "It is for a Python script, a shell script, -m or --command. "
-                f"In a job file, use --set {key}.",
+                "This flag is for a Python script, a shell script, -m or --command. For any other "
+                f"job, use --set {key}.",
             )
     return False
 
@@ -138,7 +138,7 @@ def _project_file(
 def _needs_node_folders(entry: Entry, request: Request, parsing: Parsing) -> bool:
     """Return whether several nodes would write to the one folder that Hydra chooses."""
     nodes = request.nodes or overrides_of(request).get("resources.instance_count", 1)
-    # Only there is it sure that a word at the end of the command reaches Hydra.
+    # Only in these cases does a word at the end of the command surely reach Hydra.
     is_direct = not entry.is_shell_code or re.fullmatch(r"[^|;&#\n]*\.py( +\S+=\S+)*", entry.text)
     return bool(str(nodes) != "1" and is_direct and parsing.has_hydras_own_folder)
 
@@ -148,8 +148,8 @@ def _report_style(program: Program, style: Style, request: Request, findings: Fi
     if style is Style.HYDRA and breaks_overrides(program):
         findings.warn(
             request.job,
-            'The shell script has a flag between its overrides and "$@", and Hydra takes '
-            "overrides only in one unbroken row. Move the flag before them.",
+            'The shell script has a flag between its overrides and "$@", but Hydra needs all '
+            "its overrides next to each other. Move the flag before them.",
         )
     if request.arg_style:
         return
@@ -161,7 +161,9 @@ def _report_style(program: Program, style: Style, request: Request, findings: Fi
         )
     elif style in _FORMS:
         findings.note(
-            request.job, f"It seems to read {_FORMS[style]}, and gets that. --arg-style changes it."
+            request.job,
+            f"The program seems to read {_FORMS[style]}, so amlstack passes values in that "
+            "form. For another form, give --arg-style.",
         )
 
 
@@ -174,7 +176,11 @@ def _declare(
 
     def take(key: str, name: str, flag: str) -> None:
         if key in taken:
-            raise refusal(flag, f"The name '{name}' is taken. Give each its own.")
+            raise refusal(
+                flag,
+                f"The name '{name}' is already in use. Give each --data, --output and --sweep a "
+                "name of its own.",
+            )
         taken.append(key)
 
     named = [("inputs", "--data", name, {"path": path}) for name, path in map(_data, request.data)]
@@ -182,7 +188,9 @@ def _declare(
     for section, flag, name, value in named:
         key = key_of(name)
         if not re.fullmatch(_NAME, name):
-            raise refusal(flag, f"'{name}' is no name. Give just a name, as in {flag} checkpoints.")
+            raise refusal(
+                flag, f"'{name}' isn't a valid name. Give only a name, as in {flag} checkpoints."
+            )
         take(key, name, flag)
         document.put((section, key), value, Place(f"{flag} {name}", Path.cwd(), True))
         arguments.add_flag(section, key, flag=f"--{name}", given_by=flag)
@@ -202,7 +210,9 @@ def _data(text: str) -> tuple[str, str]:
     match = re.fullmatch(rf"({_NAME})=(.*)", text, re.DOTALL)
     name, path = match.groups() if match else ("data", text)
     if re.fullmatch(r"[\w-]{1,255}", path) and not Path(path).exists():
-        remedy = suggest(path, map(str, Path().iterdir()), f"For an asset, write {path}@latest.")
+        remedy = suggest(
+            path, map(str, Path().iterdir()), f"For a registered data asset, write {path}@latest."
+        )
         raise refusal(f"--data {name}", f"There is no file or folder {path}. {remedy}")
     is_asset = _ASSET.fullmatch(path) and not is_remote(path) and not Path(path).exists()
     return name, f"azureml:{path}" if is_asset else path

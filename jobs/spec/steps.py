@@ -148,8 +148,9 @@ class Flattener:
             fixed = re.sub(r"\W+", "_", name.lower(), flags=re.ASCII)[:40]
             self._findings.refuse(
                 node.where(),
-                f"A step's name has up to 100 lower-case letters, digits and _, and no digit "
-                f"first. Call it '{fixed if _STEP_NAME.fullmatch(fixed) else 'step_' + fixed}'.",
+                "A step's name has up to 100 lower-case letters, digits and _, and doesn't start "
+                "with a digit. Call it "
+                f"'{fixed if _STEP_NAME.fullmatch(fixed) else 'step_' + fixed}'.",
             )
         elif flat in self._steps or flat in self._nested:
             self._findings.refuse(node.where(), f"Two steps would be called {flat}. Rename one.")
@@ -184,7 +185,8 @@ class Flattener:
             if writer.step in self._nested:
                 self._findings.warn(
                     scope.document.where("outputs", key),
-                    f"No step inside {writer.step} writes '{writer.output}'. Bind one to it.",
+                    f"No step inside {writer.step} writes '{writer.output}'. Bind an output of "
+                    "one of its steps to it.",
                 )
             elif writer.step in self._steps:
                 # An output that the step's component lacks has been reported, and left out.

@@ -17,13 +17,14 @@ SWEEP_FLAG = "--sweep"
 SWEEP_KEYS = ("sampling_algorithm", "search_space", "objective", "early_termination", "limits")
 TRIAL_KEYS = (*COMPONENT_KEYS, "environment_variables", "resources", "distribution")
 UNSAMPLED = "0"  # the value of a swept input until a trial is drawn
-_EXPRESSION_KEYS = {
-    "choice": {"values"},
-    "randint": {"upper"},
-    **{name: {"min_value", "max_value"} for name in ("uniform", "loguniform")},
-    **{name: {"min_value", "max_value", "q"} for name in ("quniform", "qloguniform")},
-    **{name: {"mu", "sigma"} for name in ("normal", "lognormal")},
-    **{name: {"mu", "sigma", "q"} for name in ("qnormal", "qlognormal")},
+# The keys of each distribution, in the order in which `--sweep` takes their values.
+EXPRESSION_KEYS: dict[str, tuple[str, ...]] = {
+    "choice": ("values",),
+    "randint": ("upper",),
+    **dict.fromkeys(["uniform", "loguniform"], ("min_value", "max_value")),
+    **dict.fromkeys(["quniform", "qloguniform"], ("min_value", "max_value", "q")),
+    **dict.fromkeys(["normal", "lognormal"], ("mu", "sigma")),
+    **dict.fromkeys(["qnormal", "qlognormal"], ("mu", "sigma", "q")),
 }
 _POLICY_KEYS = {
     "bandit": [{"slack_factor"}, {"slack_amount"}],
@@ -55,7 +56,7 @@ class Expression(Model):
 
     @model_validator(mode="after")
     def _has_its_own_keys(self) -> Self:
-        wanted = _EXPRESSION_KEYS[self.type]
+        wanted = set(EXPRESSION_KEYS[self.type])
         if self.model_fields_set - {"type"} != wanted:
             raise ValueError(f"{self.type} takes {', '.join(sorted(wanted))}. Give just those.")
         if "min_value" in wanted and self.min_value >= self.max_value:
@@ -129,7 +130,10 @@ class Policy(Model):
         choices = _POLICY_KEYS[self.type]
         if given not in choices:
             wanted = " or ".join(map("".join, choices)) or "nothing"
-            raise ValueError(f"Beside the intervals, {self.type} takes {wanted}. Give just that.")
+            raise ValueError(
+                f"Apart from evaluation_interval and delay_evaluation, {self.type} takes "
+                f"{wanted}. Give just that."
+            )
         return self
 
 

@@ -55,10 +55,12 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
             findings.refuse(
                 where,
                 f"{sampling} sampling takes only {', '.join(_SUPPORTED[sampling])}, and '{name}' "
-                f"is {expression.type}. Change it, or sample at random.",
+                f"is {expression.type}. Change its type, or set `sampling_algorithm: random`.",
             )
         if name not in used and not findings.refused:
-            remedy = suggest(name, used - sweep.search_space.keys(), "Pass it.")
+            remedy = suggest(
+                name, used - sweep.search_space.keys(), "Pass it to the program in the command."
+            )
             findings.warn(
                 where, f"The command doesn't use '{name}', so it changes nothing. {remedy}"
             )
@@ -68,7 +70,9 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
         furthest = (expression.mu + 7 * expression.sigma) * math.log(sweep.sampling_algorithm.base)
         if expression.type.endswith("lognormal") and furthest > _LARGEST_EXPONENT:
             findings.refuse(
-                where, f"mu and sigma of '{name}' are of its logarithm. Make them smaller."
+                where,
+                f"mu and sigma describe the logarithm of '{name}', so its values would be too "
+                "large. Make them smaller.",
             )
     if policy and sampling == "bayesian":
         findings.warn(
@@ -78,7 +82,8 @@ def check_sweep(sweep: SweepJob, document: Document, findings: Findings) -> None
     if policy and not policy.evaluation_interval:
         findings.warn(
             document.where("early_termination"),
-            "evaluation_interval defaults to 0, at which Azure may never apply the policy. Set it.",
+            "evaluation_interval defaults to 0, at which Azure may never apply the policy. Set it "
+            "to 1 or more.",
         )
 
 
@@ -96,5 +101,6 @@ def _check_exponents(sweep: SweepJob, name: str, where: str, findings: Findings)
         findings.refuse(where, f"{cause}, and too large. {remedy}")
     elif 0 < low < high < 1:
         findings.warn(
-            where, f"{cause}, so it is drawn from {base**low:.6g} to {base**high:.6g}. {remedy}"
+            where,
+            f"{cause}, so its values are drawn from {base**low:.6g} to {base**high:.6g}. {remedy}",
         )

@@ -70,7 +70,7 @@ def _message(problem: Problem) -> str:
     if problem.type == "value_error" and isinstance(problem.value, dict):
         return f"{key}: {remedy}"  # The remedy names the keys that don't go together.
     if problem.is_in_name:
-        return f"{quoted(problem.value)} is no valid name under {path[0]}. {remedy}"
+        return f"{quoted(problem.value)} isn't a valid name under {path[0]}. {remedy}"
     if problem.type.startswith("int_") and path[-1] == "timeout":
         remedy = "Give a whole number of seconds."
     return f"{key} {problem.cause}. {remedy}"

@@ -88,11 +88,13 @@ class _Reader:
         except YAMLError as error:
             raise self._syntax_error(error) from None
         except (ValueError, OverflowError, AssertionError) as error:  # a bad \U escape or %YAML
-            raise refusal(self._label, f"This isn't valid YAML ({error}).") from None
+            raise refusal(self._label, f"This isn't valid YAML ({error}). Fix it.") from None
         self._refuse_lookalike()
         if len(documents) > 1:
             raise self.refusal_at(
-                _line(documents[1]), "A second document starts here. Keep to one."
+                _line(documents[1]),
+                "A second document starts here. A file may have only one, so remove the `---` "
+                "or the second document.",
             )
         return self._expand(documents[0], (), _line(documents[0])) if documents else None
 
@@ -211,7 +213,8 @@ class _CheckingComposer(Composer):
         if anchored is None or anchored.end_mark is None:
             raise self._reader.refusal_at(
                 _line(event),
-                f"No anchor before *{event.anchor} is complete. Quote it if it is text.",
+                f"*{event.anchor} is read as a YAML alias, but no complete anchor &{event.anchor} "
+                "comes before it. Quote it if it is text.",
             )
 
     def _text_as_typed(self, event: Any) -> str | None:
@@ -223,7 +226,7 @@ class _CheckingComposer(Composer):
             text = "\0"
         if "\0" in text:
             raise self._reader.refusal_at(
-                _line(event), "This value has an escape that is no character. Remove it."
+                _line(event), "This value has an escape that isn't a valid character. Remove it."
             )
         if event.style or str(event.tag).endswith(":str"):
             return text

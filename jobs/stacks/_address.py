@@ -51,9 +51,15 @@ class Address:
         if workspace is None:
             raise refusal("--resource-group", "Name the workspace in it too, with -w WORKSPACE.")
         if not _GROUP.fullmatch(resource_group):
-            raise refusal("--resource-group", f"{resource_group!r} is no resource group's name.")
+            raise refusal(
+                "--resource-group",
+                f"{resource_group!r} isn't a resource group's name. `az group list` shows yours.",
+            )
         if not _WORKSPACE.fullmatch(workspace):
-            raise refusal("--workspace-name", f"{workspace!r} is no workspace's name.")
+            raise refusal(
+                "--workspace-name",
+                f"{workspace!r} isn't a workspace's name. `az ml workspace list` shows yours.",
+            )
         if subscription is not None and not subscription.strip():
             raise refusal("--subscription", "It is empty. Give an id or a name, or leave it out.")
         return cls(resource_group, workspace, subscription and subscription.strip())

@@ -1,8 +1,8 @@
-"""Find what was changed or deleted in Azure behind Pulumi's back, and write nothing.
+"""Find what was changed or deleted in Azure outside Pulumi, and write nothing.
 
-This previews a refresh, which only reads, and which doesn't run the program, whose resources can
-depend on who runs it. `--expect-no-changes` would fail on an untouched stack: the provider reports
-all that Azure adds, and in a refresh it disregards `ignore_changes`.
+This previews a refresh. A refresh only reads, and doesn't run the Pulumi program, whose resources
+can depend on who runs it. `--expect-no-changes` would fail on an untouched stack: the provider
+reports all that Azure adds, and in a refresh it disregards `ignore_changes`.
 """
 
 import contextlib

@@ -1,6 +1,6 @@
-"""Read and write the description of a workspace that `connect` saves, and tell how it has aged.
+"""Read and write the description of a workspace that `connect` saves, and find what has changed.
 
-The file holds a stack's outputs, so it has their version and no secret.
+The file has the format of a stack's outputs, so it has their format version and holds no secret.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 from infra.outputs import ClusterOutput, LaterOutputsError, OtherCompute, StackOutputs
 from jobs import _saved_workspaces
 from jobs.findings import RefusedError, refusal, suggest
+from jobs.plan._files.tree import name_some
 from jobs.spec.text import decode
 from jobs.stacks.project import project_folder
 
@@ -79,9 +80,7 @@ def shown(file: Path) -> str:
 
 def describe_changes(saved: StackOutputs, live: StackOutputs) -> str:
     """Return what has changed in a workspace, as in "gpu is new", or "" if nothing has."""
-    changes = list(_changes(saved, live))
-    more = len(changes) - _MOST_CHANGES_NAMED
-    return ", ".join(changes[:_MOST_CHANGES_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return name_some(list(_changes(saved, live)), _MOST_CHANGES_NAMED)
 
 
 def _changes(saved: StackOutputs, live: StackOutputs) -> Iterator[str]:

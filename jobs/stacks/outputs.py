@@ -82,7 +82,9 @@ def _parse(data: bytes, where: str, name: str | None) -> StackOutputs:
         )
     if isinstance(parsed, dict) and "workspace_name" in parsed:
         raise refusal(
-            where, "This is the studio's file. Give it to `amlstack connect NAME --config`."
+            where,
+            "This is a workspace's config.json, and not a stack's outputs. Give it to "
+            "`amlstack connect NAME --config`.",
         )
     try:
         return StackOutputs.read(parsed)

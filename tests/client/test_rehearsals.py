@@ -44,9 +44,9 @@ def said(project, conformance_dir):
     return said
 
 
-def record(project, name, *pairs, age=0, run=(), **more):
+def record(project, name, *pairs, job="job.yml", age=0, run=(), **more):
     """Write the record that the local back end would leave of a job, without running it."""
-    plan = project.plan(*pairs)
+    plan = project.plan(*pairs, job=job)
     fields = {"status": "Completed", "stack": "local", "type": plan.kind, **dict(run)}
     created = datetime.now(UTC) - timedelta(hours=age)
     described = Run(name=name, versions=plan.versions, created=created, **fields)
@@ -98,6 +98,20 @@ def test_a_job_with_no_code_is_known_by_its_command(project, said):
     record(project, "listing")
     assert "by listing," in said()[0]
     assert "hasn't been rehearsed" in said(set={"command": "pwd"})[0]
+
+
+def test_a_built_in_job_is_rehearsed_only_by_one_that_runs_the_same_program(project, said):
+    project.write("photos/a.jpg")
+    project.write("saved/model.safetensors")
+    inputs = {"inputs.data": "./photos", "inputs.model": "./saved"}
+    pairs = [f"{key}={value}" for key, value in inputs.items()]
+    record(project, "labels", *pairs, job="predict", run={"warnings": ["It reads /data."]})
+    assert "by labels," in said("predict", set=inputs)[0]
+    lines = "\n".join(said("finetune", set=inputs))
+    assert "hasn't been rehearsed" in lines
+    assert "labels" not in lines
+    record(project, "tuning", *pairs, "inputs.patience=2", job="finetune", age=1)
+    assert "by tuning," in "\n".join(said("finetune", set=inputs))
 
 
 def test_a_warning_that_planning_gives_too_is_said_once(project, said):

@@ -11,6 +11,7 @@ WORK = "cd ${{outputs.saved}}; test -e one || { touch one; sleep 600; }; touch t
 STEP = f"command: '{WORK}', outputs: {{saved: }}, environment: {{image: python}}"
 
 
+@pytest.mark.slow
 def test_a_rehearsed_eviction_ends_the_job_and_a_new_one_resumes_it(project):
     project.write("job.yml", f"{{name: mine, {STEP}}}")
     flags = ("--preempt-on", "saved/*", "--retries", 2, "--compute", "a,b", "--max-wait", 1)
@@ -70,7 +71,7 @@ def test_a_pipeline_is_resumed_and_then_an_error_of_its_own_is_not_retried(proje
         ("submit --compute a,a --max-wait 5", "List two or more"),
         ("submit --compute a,", "--compute: error: A name in it is empty."),
         ("submit pipeline --compute a,b --max-wait 5", "A pipeline's steps queue one by one"),
-        ("submit a.py --sweep x=1,2 --minimize y --retries 1", "A sweep goes on without a trial"),
+        ("submit a.py --sweep x=1,2 --minimize y --retries 1", "A sweep can't be retried"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_reason(project, capfd, flags, words):

@@ -94,7 +94,7 @@ def test_a_local_job_and_its_rerun_are_refused_before_they_start(local):
     assert main(["submit", "job.yml", "--strict", "--set", "outputs=null"]) == 0
     [run] = client.list()
     local.write(".amlaccept")
-    with pytest.raises(amlstack.RefusedError, match="torchrun is told of 3"):
+    with pytest.raises(amlstack.RefusedError, match="torchrun is set up for 3"):
         client.rerun(run, strict=True)
     assert len(client.list()) == 1
 

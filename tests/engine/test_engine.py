@@ -87,6 +87,7 @@ def test_prod_passes_the_policies_takes_a_tag_in_place_and_cannot_be_destroyed(n
     assert stack.in_azure() == before
 
 
+@pytest.mark.slow
 def test_config_errors_come_at_once_with_no_traceback(new_stack):
     stack = new_stack("dev")
     stack.set("clusters.t4.size", "Standard_NC4as_T4_v4")
@@ -95,7 +96,7 @@ def test_config_errors_come_at_once_with_no_traceback(new_stack):
     output = stack.pulumi("up", "--yes", "--skip-preview", succeeds=False)
     assert "clusters.t4.size: The catalogue has no size" in output
     assert "protekt: Unknown key. Did you mean 'protect'?" in output
-    assert "tags: This would be kept in plain text" in output
+    assert "tags: This can't be a secret" in output
     assert "Traceback" not in output
     assert "hunter2" not in output
     assert stack.in_azure() == {}

@@ -75,6 +75,7 @@ def test_the_workspace_may_read_its_storages_endpoints_and_use_the_companys_regi
     assert on_registry == {Role.READER, Role.REPOSITORY_WRITER}
 
 
+@pytest.mark.slow
 def test_a_submitters_role_on_a_container_is_given_by_one_stack_or_by_none(corp):
     def readers(deployment):
         found = roles_on(deployment, company.CURATED) | roles_on(deployment, company.MODELS)

@@ -84,7 +84,7 @@ def test_what_is_not_the_id_of_that_kind_is_refused_with_its_form(text):
         (
             {"existing": {}, "private_access": PRIVATE | {"registry_endpoint": True}},
             "private_access.registry_endpoint",
-            "always gets one",
+            "always gets a private endpoint",
         ),
         (
             {
@@ -111,7 +111,7 @@ def test_what_is_not_the_id_of_that_kind_is_refused_with_its_form(text):
         (
             {"private_access": {}, "cluster_network": {}},
             "datastores.results.private_endpoint",
-            "There is no subnet for it",
+            "There is no subnet for the endpoint",
         ),
         ({"datastores": {"datasets": LAKE}}, "datastores.datasets", "already"),
         ({"datastores": {"my-lake": LAKE}}, "datastores.my-lake", "lower-case letters"),

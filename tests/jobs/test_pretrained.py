@@ -68,6 +68,7 @@ def test_only_a_job_that_will_run_asks_the_hub(project, hub):
     assert hub.requests == []
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_be_had_are_refused(project, hub, monkeypatch):
     def refusal(model=TAG):
         with pytest.raises(amlstack.RefusedError) as refused:
@@ -86,6 +87,7 @@ def test_weights_that_cannot_be_had_are_refused(project, hub, monkeypatch):
     assert "HF_HUB_OFFLINE is set" in refusal()
 
 
+@pytest.mark.slow
 def test_azure_gets_the_weights_once(azure, hub):
     def weights(job):
         return job["properties"]["inputs"]["weights"]["uri"]
@@ -103,6 +105,7 @@ def test_azure_gets_the_weights_once(azure, hub):
     assert weights(azure.service.jobs[again["name"]]) == weights(first)
 
 
+@pytest.mark.slow
 def test_on_azure_a_job_starts_from_an_earlier_job_or_a_registered_model(azure):
     azure.project.write("photos/a/1.jpg", "1")
     completed(azure, "outputs/model.safetensors outputs/best/model.safetensors", name="train-1")

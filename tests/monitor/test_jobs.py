@@ -80,6 +80,7 @@ def check_four_jobs(client, project):
     assert "Rank 1: spin.py:4" in "".join(client.logs(runs["spin"]))
 
 
+@pytest.mark.slow
 def test_a_job_that_times_out_has_saved_where_it_was(local):
     local.write("src/wait.py", "import time\ntime.sleep(1000)")
     # The limit also covers the monitor's start, which takes seconds on a busy machine.
@@ -91,6 +92,7 @@ def test_a_job_that_times_out_has_saved_where_it_was(local):
     assert local.left_running() == []
 
 
+@pytest.mark.slow
 def test_a_monitored_job_file_with_a_secret_is_stopped_on_a_node(azure, python_310, tmp_path):
     azure.provision(azure.outputs | {"secrets_vault": "kv-jobs"})
     azure.project.write("src/wait.py", "import time\ntime.sleep(1000)")

@@ -20,6 +20,7 @@ rank = int(os.environ["RANK"])
 """
 
 
+@pytest.mark.slow
 def test_ranks_that_wait_are_kept_while_one_works_and_stopped_once_it_hangs(start):
     script = BARRIER + (
         "if rank != 2:\n    barrier()\n"
@@ -40,6 +41,7 @@ def test_ranks_that_wait_are_kept_while_one_works_and_stopped_once_it_hangs(star
     assert log.index("Rank 2: train.py:8") < log.index("Ranks 0, 1, 3: train.py:6")
 
 
+@pytest.mark.slow
 def test_the_next_rank_leads_once_rank_0_has_exited(start):
     script = BARRIER + "if rank:\n    barrier()\nopen('gate0').read()\n"
     job = start(script, ranks=3, command="mkfifo gate$RANK; python train.py", AMLSTACK_MAX_IDLE=4)
@@ -69,6 +71,7 @@ def test_nothing_is_stopped_once_a_monitor_has_failed(start):
     assert job.wait() == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_stranger_on_the_leaders_port_is_turned_away(start):
     job = start(BARRIER + "barrier()", ranks=2, AMLSTACK_MAX_IDLE=2)
     eventually(job.states)

@@ -69,7 +69,7 @@ def test_each_step_of_a_pipeline_gets_the_limit(project):
         ({"variables": {"AMLSTACK_MONITOR": "yes"}}, 'as "on" or "off"'),
         (
             {"variables": {"AMLSTACK_MONITOR": "off", "AMLSTACK_MAX_IDLE": 60}},
-            "Only the monitor can stop the job",
+            "needs the monitor, which is off",
         ),
         ({"monitor": True, "set": ["code=azureml:code:1"]}, "needs local code"),
     ],

@@ -98,6 +98,7 @@ def wait_until_silent(probes, process):
     eventually(lambda: getattr(probes.read(process.pid), "is_silent", False))
 
 
+@pytest.mark.slow
 def test_native_threads_that_call_into_python_dont_crash_it(run):
     assert run(WITHOUT_A_PAUSE + NATIVE_THREADS).wait(120) == 0
 

@@ -79,9 +79,8 @@ SPINNING = {
 }
 
 
-@pytest.mark.parametrize(
-    "scripts", [QUIET_BUT_HEALTHY, pytest.param(BUSY_AND_HEALTHY, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("scripts", [QUIET_BUT_HEALTHY, BUSY_AND_HEALTHY])
 def test_a_slow_job_is_neither_warned_of_nor_stopped(start, scripts):
     jobs = {
         name: start(FOR_A_WHILE + script, AMLSTACK_MAX_IDLE=LIMIT)

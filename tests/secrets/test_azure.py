@@ -1,6 +1,7 @@
 """On a stack, a node fetches a secret with its identity, and the client knows only its name."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -161,7 +162,7 @@ def test_who_may_not_list_is_warned_and_the_node_says_what_it_lacks(azure, vault
 
     said = azure.cli("submit", "job.yml", *SECRET, status=1).stderr
 
-    assert said.count("warning: It isn't checked that the job's secrets exist.") == 1
+    assert said.count("warning: amlstack can't check that the job's secrets exist.") == 1
     assert "The job's command wasn't started. Can't read HF-TOKEN from" in said
     assert "Give the cluster's identity the role Key Vault Secrets User" in said
     assert "digest" not in said
@@ -211,7 +212,10 @@ def test_a_node_says_why_it_has_no_secret(azure, fetch, monkeypatch):
     with pytest.raises(_secrets.FetchError, match=r"404: .*Store it with `amlstack secret set`"):
         fetch()
     azure.service.vaults.nodes_have_identity = False
-    with pytest.raises(_secrets.FetchError, match=r"gave no token \(400: Identity not found"):
+    with pytest.raises(_secrets.FetchError, match=r"no token \(400: Identity not .* managed iden"):
+        fetch()
+    azure.fail("/identity/token", 503, times=math.inf)
+    with pytest.raises(_secrets.FetchError, match=r"no token \(503: .* Submit the job again"):
         fetch()
 
     azure.server.requests.clear()

@@ -54,10 +54,11 @@ def test_the_rehearsal_still_watches_and_its_warnings_are_masked(local, monkeypa
 
     warnings = "\n".join(run["warnings"])
     assert f"{tmp_path}/***" in warnings
-    assert "with --var ONLY_MINE, or if it must not be stored with --secret ONLY_MINE" in warnings
+    assert "with --var ONLY_MINE, or with --secret ONLY_MINE if it is a secret" in warnings
     assert leaks(value, files_below(local.folder)) == []
 
 
+@pytest.mark.slow
 def test_a_canceled_job_is_signalled_once_and_has_time_to_save(local):
     script = """
         import signal, sys

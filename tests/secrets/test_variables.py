@@ -93,7 +93,7 @@ def test_a_file_reads_the_same_however_it_is_saved(job, encoding, newline):
     [
         (f'A=1\n\n\nKEY="{HEX_KEY}', ".env:4: error: This isn't NAME=VALUE."),
         (f"KEY: {HEX_KEY}", ".env:1: error: This isn't NAME=VALUE."),
-        (f"A=1\n{TOKEN}", ".env:2: error: This names no variable."),
+        (f"A=1\n{TOKEN}", ".env:2: error: This isn't a variable's name."),
         ("DATA=${HOME}/data", ".env:1: warning: The job gets this $ as text"),
         ("NO_SUCH_VARIABLE", ".env:1: error: The shell has no NO_SUCH_VARIABLE."),
         ("A=abcd\0", ".env:1: error: The value isn't UTF-8 text."),
@@ -119,9 +119,12 @@ def test_a_bad_file_is_named_by_its_line_and_never_quoted(job, content, finding)
         (["--secret", f"HF_TOKEN={TOKEN}"], "Give only the name."),
         (["--secret", TOKEN], "This looks like the secret's value."),
         (["--secret", HEX_KEY], "This looks like the secret's value."),
-        (["--var", HEX_KEY], "This names no variable."),
+        (["--var", HEX_KEY], "This isn't a variable's name."),
         (["--secret", "HF-TOKEN"], "Give the name of the job's variable"),
-        (["--secret", "KEY", "--var", f"KEY={HEX_KEY}"], "It is also given by --secret."),
+        (
+            ["--secret", "KEY", "--var", f"KEY={HEX_KEY}"],
+            "This variable is also given by --secret.",
+        ),
         (["--secret", "API_KEY", "--secret", "api_key"], "would both get the secret"),
         (["--secret", "KEY", "--var", f"URL=https://{HEX_KEY}@x"], "has the value of the secret"),
         (["--secret", "KEY", "--set", f"tags.key={HEX_KEY}"], "has the value of the secret"),
@@ -178,7 +181,7 @@ def test_a_reference_that_nothing_would_fetch_gets_a_warning(job):
     by_uri = job.findings("inputs.key=1", variables={"A": "@Microsoft.KeyVault(SecretUri=x)"})
     as_input = job.findings(f"inputs.key={REFERENCE}")
 
-    assert all("reaches the job as this text" in each for (each,) in (by_uri, as_input))
+    assert all("reaches the job as plain text" in each for (each,) in (by_uri, as_input))
     assert job.plan(f"inputs.key={REFERENCE}").job.code is None
 
 

@@ -98,7 +98,7 @@ def test_neither_an_unknown_price_nor_a_single_node_counts_as_the_cheapest(azure
     azure.provision(azure.outputs | {"clusters": dict(reversed(clusters.items()))})
 
     assert "job(s) on cpu" in azure.cli("verify", status=2).stderr
-    assert "lacks a price" in azure.cli("verify", "--compute", "odd", status=2).stderr
+    assert "has no list price" in azure.cli("verify", "--compute", "odd", status=2).stderr
 
 
 def test_a_family_that_the_quota_listing_lacks(azure):

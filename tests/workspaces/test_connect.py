@@ -145,7 +145,7 @@ def test_connecting_again_keeps_the_choices_and_the_hardware_that_a_colleague_sa
 def test_another_workspace_inherits_nothing(team):
     team.connect("team", "--compute", "cpu-cluster", "--vault", "team-kv")
     team.provision_existing(workspace="other")
-    assert "It meant ml-workspace in ml-group" in team.connect().stderr
+    assert "This name meant ml-workspace in ml-group" in team.connect().stderr
     assert not saved().keys() & {"default_cluster", "secrets_vault"}
 
 
@@ -203,6 +203,7 @@ def test_a_client_goes_by_what_it_has_just_saved(team):
     assert json.loads(reconnect(team, "--json").stdout)["computes"] == connection.computes
 
 
+@pytest.mark.slow
 def test_the_manual_s_recipe(team, python_310, tmp_path):
     cluster = Cluster(team.service, tmp_path / "nodes", python_310.parent)
     script = "import os\nos.makedirs('outputs', exist_ok=True)\nopen('outputs/model', 'w')\n"

@@ -17,7 +17,10 @@ from jobs.azure._preflight.clusters import Target
 
 @dataclass(frozen=True)
 class Experiment:
-    """A function and the assumptions that it judges. A refusal breaks the first that is open."""
+    """A function, and the assumptions that it judges.
+
+    If Azure refuses a request, the first assumption that has no verdict yet counts as broken.
+    """
 
     run: Callable[[Runner, Judge, Target], None]
     judges: tuple[Assumption, ...]

@@ -132,7 +132,10 @@ def _check_variables(reports: list[Report], ranks: int, per_node: int, marker: s
     expect(seen == wanted, f"The processes' {', '.join(names)} are {seen}, and not {wanted}.")
     meeting_points = {(each["MASTER_ADDR"], each["MASTER_PORT"]) for each in given}
     expect(len(meeting_points) == 1, "The processes differ in MASTER_ADDR or MASTER_PORT.")
-    expect(all(each["OWN_VARIABLE"] == marker for each in given), "The job's own was changed.")
+    expect(
+        all(each["OWN_VARIABLE"] == marker for each in given),
+        "One of the job's own variables was changed.",
+    )
     mode = "keeps" if reports[0]["is_executable"] else "loses"
     return f"All {ranks} agree. An executable script {mode} its mode."
 

@@ -44,8 +44,8 @@ def cancel_and_resume(runner: Runner, judge: Judge, target: Target) -> None:
     require_a_start(runner, stopped)
 
     def check_live_logs() -> None:
-        expect(canceler.saw_it_waiting, "Its line never came.", explain(stopped))
-        expect(canceler.has_tried, "Its line came only after the job had ended.")
+        expect(canceler.saw_it_waiting, "The job's line never reached its log.", explain(stopped))
+        expect(canceler.has_tried, "The job's line came only after the job had ended.")
 
     def check_live_reports() -> None:
         expect(canceler.saw_a_report, "No report of the monitor came while the job ran.")

@@ -67,7 +67,7 @@ def main() -> None:
             checkpoints.save()
 
     if topology.is_main:
-        torch.save(model.state_dict(), "outputs/model.pt")  # Azure keeps outputs/
+        torch.save(model.state_dict(), "outputs/model.pt")  # Azure keeps what is in outputs/.
     wait_for_gloo()  # On CPUs, PyTorch may otherwise abort as Python exits.
     dist.destroy_process_group()
 

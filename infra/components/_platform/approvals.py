@@ -1,7 +1,8 @@
 """Let the workspace approve the private endpoints of its managed network.
 
-Azure makes the endpoints with a new workspace's first cluster, so the roles come between the two.
-It makes that of a later rule as the workspace is updated, so a live workspace waits for the roles.
+Azure makes a new workspace's endpoints along with its first cluster, so the roles are assigned
+after the workspace and before that cluster. For a rule that is added later, Azure makes the
+endpoint while it updates the workspace, so an existing workspace waits for the roles.
 """
 
 from pulumi import Input, Resource

@@ -47,7 +47,7 @@ class LivePlatform:
         return config.location != self.location
 
     def with_builder_kept(self, config: StackConfig) -> StackConfig:
-        """Return the configuration with the size that the image builder got from an old default.
+        """Return the configuration, keeping the image builder's size if an old default chose it.
 
         The subscription may have no quota for today's default, and every cluster waits for the
         builder. So it is resized only when the configuration names a size.

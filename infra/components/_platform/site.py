@@ -1,4 +1,4 @@
-"""Where a platform stands: its resource group, and what all its components are made with."""
+"""Make a platform's resource group, and hold the settings that all its components share."""
 
 import secrets
 from collections.abc import Mapping

@@ -24,7 +24,7 @@ class Charge(NamedTuple):
 
 
 class Estimator:
-    """Prices runs, whose descriptions it finds by name. With a month, only time in that counts."""
+    """Prices runs. `describe` looks a run up by name, and `month` limits the time that counts."""
 
     def __init__(
         self,
@@ -55,7 +55,10 @@ class Estimator:
             yield self._charge(run)
 
     def is_in_month(self, run: Run) -> bool:
-        """Return whether a run may have had nodes in the month, if need be by its creation."""
+        """Return whether a run may have had nodes in the month.
+
+        A run with no known start is taken to have started when it was created.
+        """
         if not self._month:
             return True
         start = run.started or run.created
@@ -87,7 +90,7 @@ class Estimator:
         return Charge(price.cluster, unknown)
 
     def _end_of(self, run: Run) -> datetime | None:
-        """Return until when a run has had nodes. A restarted one may keep an earlier end."""
+        """Return the end of a run's time on nodes. A restarted run may still show an older end."""
         if run.status in _ON_NODES:
             return self._now
         return None if run.status in WAITING else run.ended

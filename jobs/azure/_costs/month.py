@@ -1,4 +1,4 @@
-"""Add up a month of jobs, with as few requests as their times and their children need."""
+"""Add up the cost of a month of jobs, with as few requests as possible."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -60,7 +60,7 @@ def monthly_cost(
 
 
 def _within_reach(jobs: Iterable[JobDescription], month: Month) -> Iterator[JobDescription]:
-    """Yield the jobs that were made early enough to run in a month, but not too long before.
+    """Yield the jobs that may have run in a month, judging by when they were created.
 
     Azure promises no order, so the list is cut short only if it has had the newest first so far.
     """
@@ -92,7 +92,7 @@ class _JobInMonth:
 
     def __init__(self, workspace: Workspace, history: RunHistory, stack: str, month: Month) -> None:
         self._workspace, self._history, self._stack = workspace, history, stack
-        # The history knows a step under the same name as another pipeline's step that reuses it.
+        # `RunHistory` can't serve here: it files a reused step under the name of the original.
         self._seen: dict[str, JobDescription] = {}
         self._estimator = Estimator(self._seen.__getitem__, workspace.outputs, month)
 

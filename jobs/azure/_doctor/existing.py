@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from http import HTTPStatus
 
 from infra import _resource_ids as ids
 from infra._given import Given, given_resources, in_wrong_subscription, misfits
@@ -15,7 +14,7 @@ from jobs.azure._doctor.replies import Existing, Lock
 from jobs.azure._doctor.rights import Need
 from jobs.azure._doctor.subnets import subnet_findings
 from jobs.azure._service.replies import Permission
-from jobs.azure._service.session import Session, status_behind
+from jobs.azure._service.session import Session, is_denial
 from jobs.findings import Finding, Findings, Level, RefusedError
 
 _AT_ONCE = 8
@@ -86,7 +85,7 @@ class ExistingResources:
         try:
             seen.reply = self._session.get(Existing, f"read {given.id.name}", given.id, api)
         except RefusedError as refused:
-            seen.is_hidden = status_behind(refused) == HTTPStatus.FORBIDDEN
+            seen.is_hidden = is_denial(refused)
             seen.failure = None if seen.is_hidden else refused.findings[0].message
         if seen.needs and (seen.reply or seen.is_hidden):
             with contextlib.suppress(RefusedError):
@@ -94,7 +93,7 @@ class ExistingResources:
         return seen
 
     def _unread(self, seen: list[_Seen]) -> Iterator[Finding]:
-        """Yield a finding for what isn't there or can't be read, but not for what is in it."""
+        """Yield a finding for each missing or unreadable resource, unless its parent is missing."""
         gone = [each.given.id for each in seen if each.is_missing]
         for key, resources in _by_key(seen).items():
             missing = [
@@ -121,8 +120,8 @@ class ExistingResources:
                     yield Finding(level, key, each.failure)
                 elif each.is_hidden and each.given.is_optional and not each.lacking:
                     message = (
-                        f"You may not read the network {each.given.id.name}, so it isn't checked "
-                        f"that it is in {self._config.location}."
+                        f"You may not read the network {each.given.id.name}, so amlstack can't "
+                        f"check that it is in {self._config.location}."
                     )
                     yield Finding(Level.NOTE, key, message)
 
@@ -135,7 +134,7 @@ class ExistingResources:
         yield from subnet_findings(config, found, is_up=self._is_up)
 
     def _rights(self, seen: list[_Seen]) -> Iterator[Finding]:
-        """Yield a finding for each role to ask for, which also serves for all below its scope."""
+        """Yield a finding for each role to ask for. A role on a parent covers its children too."""
         asked: list[tuple[str, str]] = []
         for each in seen:
             key, scope = each.given.key, self._scope_for(each.given)
@@ -186,8 +185,8 @@ class ExistingResources:
             yield Finding(
                 level,
                 "existing.resource_group",
-                f"With the {lock.properties.level} lock {lock.name}, Pulumi can't {effect}. For "
-                f"that, have an owner run `az lock delete --ids {lock.id}`.",
+                f"With the {lock.properties.level} lock {lock.name}, Pulumi can't {effect}. To "
+                f"remove the lock, have an owner run `az lock delete --ids {lock.id}`.",
             )
 
 

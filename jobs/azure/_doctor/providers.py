@@ -21,7 +21,7 @@ def check_providers(
 ) -> Iterator[str]:
     """Check the stack's own subscription, and any other that the user may read.
 
-    Unless it `expects_access`, an own subscription that can't be read is only noted.
+    If the stack's subscription can't be read, that is a warning with `expects_access`, else a note.
     """
     needed = _needed(config)
     try:
@@ -32,12 +32,13 @@ def check_providers(
         report = findings.warn if expects_access else findings.note
         report(
             "providers",
-            "They can't be read without Reader on the subscription. The stack needs "
-            f"{', '.join(needed)}.",
+            "The resource providers can't be checked without Reader on the subscription. The stack "
+            f"needs {', '.join(needed)}.",
         )
     else:
         for name in missing:
-            findings.refuse(name, f"It isn't registered. {_remedy(name, subscription, config)}")
+            remedy = _remedy(name, subscription, config)
+            findings.refuse(name, f"This resource provider isn't registered. {remedy}")
         if not missing:
             yield "the resource providers are registered"
     for other, name, use in dict.fromkeys(_needed_elsewhere(config)):
@@ -48,8 +49,8 @@ def check_providers(
         if is_missing:
             findings.warn(
                 name,
-                f"It isn't registered in the subscription {other}, so Azure may refuse {use}. "
-                f"Have an owner of that one run `{_command(name, other)}`.",
+                f"This resource provider isn't registered in the subscription {other}, so Azure "
+                f"may refuse {use}. Have an owner there run `{_command(name, other)}`.",
             )
 
 

@@ -3,14 +3,13 @@
 import fnmatch
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 
 from infra import _resource_ids as ids
 from infra._endpoints import subnet_endpoints
 from infra._given import Given
 from infra.config import StackConfig
 from jobs.azure._service.replies import Permission
-from jobs.azure._service.session import Session, status_behind
+from jobs.azure._service.session import Session, is_denial
 from jobs.findings import RefusedError
 
 
@@ -69,7 +68,7 @@ _TO_LINK_NETWORK = Need(
     ("Microsoft.Network/virtualNetworks/join/action",),
 )
 _TO_JOIN_NETWORK = replace(
-    _TO_LINK_NETWORK, purpose="make clusters in it, as Microsoft's docs have it", is_certain=False
+    _TO_LINK_NETWORK, purpose="make clusters in it, according to Microsoft", is_certain=False
 )
 _TO_JOIN_ZONE = Need(
     "Private DNS Zone Contributor",
@@ -130,7 +129,7 @@ def list_permissions(session: Session, scope: str) -> list[Permission]:
     try:
         return list(session.items(Permission, "read your permissions", url, api))
     except RefusedError as refused:
-        if status_behind(refused) == HTTPStatus.FORBIDDEN:
+        if is_denial(refused):
             return []
         raise
 

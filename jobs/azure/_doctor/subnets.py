@@ -49,7 +49,7 @@ def subnet_findings(
 def _room(subnet: Properties, *, is_up: bool) -> int | None:
     """Return how many IPv4 addresses the stack can have in a subnet, if the reply tells.
 
-    Once the stack is up, those in use may be its own.
+    Once the stack is up, the addresses in use aren't subtracted, as they may be the stack's own.
     """
     ranges = {subnet.address_prefix, *subnet.address_prefixes}
     sizes = [each.num_addresses - _RESERVED for each in ranges if each and each.version == 4]
@@ -58,7 +58,7 @@ def _room(subnet: Properties, *, is_up: bool) -> int | None:
 
 
 def _no_way_out(network: Existing | None) -> Finding:
-    """Return a warning, or only a note where a hub may give the subnet a route unseen."""
+    """Return a warning, or only a note if a peered hub may provide a route that we can't see."""
     may_have_hub = not network or network.properties.virtual_network_peerings
     return Finding(
         Level.NOTE if may_have_hub else Level.WARNING,

@@ -18,7 +18,8 @@ def preflight(
 ) -> Draft:
     """Check a job against its cluster, and return it with the physical name and its defaults.
 
-    `is_current` is False for a team's own workspace as it was saved, which may since have more.
+    `is_current` is False if `outputs` is a saved description of a team's own workspace, which may
+    have gained computes since.
     """
     command, target = filled_command(draft.job), find_target(draft.job, outputs)
     _report_objections(draft, target, findings)
@@ -104,15 +105,16 @@ def _report_no_compute(
     """Say why a job has none of the computes of a team's own workspace, and refuse a wrong name."""
     job, where, names = draft.job, draft.document.where("compute"), compute_names(outputs)
     name = compute_name(job, outputs)
-    choose = "Name one there." if draft.step else "Choose one with --compute."
-    others = f"The workspace has: {', '.join(names)}. {choose}" if names else ""
+    others = f"The workspace has: {', '.join(names)}. {_how_to_choose(draft)}" if names else ""
     if name is None and not job.compute and "instance_type" not in job.resources.to_data():
         message = "The job names no compute, so it is serverless, on a size that Azure chooses."
         findings.note(where, f"{message} {others}".strip())
     elif name is None:
         findings.note(where, _SERVERLESS)
     elif "/" in name:  # as a virtual cluster is named
-        findings.note(where, "It is outside the workspace, so GPUs, quota and cost aren't checked.")
+        findings.note(
+            where, "The compute is outside the workspace, so GPUs, quota and cost aren't checked."
+        )
     elif name.lower() == "local":
         findings.refuse(where, f"To run locally, name no stack or workspace. {others}".strip())
     else:
@@ -140,9 +142,12 @@ def _report_no_cluster(draft: Draft, outputs: StackOutputs, findings: Findings) 
             where, "The stack has no cluster. Enable one, and run `pulumi up`."
         )
     else:
-        choose = "Name one there." if draft.step else "Choose one with --compute."
-        remedy = suggest(name, outputs.clusters, f"{clusters} {choose}")
+        remedy = suggest(name, outputs.clusters, f"{clusters} {_how_to_choose(draft)}")
         findings.refuse_unless_forced(where, f"The stack has no cluster '{name}'. {remedy}")
+
+
+def _how_to_choose(draft: Draft) -> str:
+    return "Name one as the step's `compute`." if draft.step else "Choose one with --compute."
 
 
 def _check_spot(draft: Draft, name: str, priority: str | None, findings: Findings) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jobs.azure._service.workspace import Workspace
 
 _MOST_LISTED = 12
-# A path with a glob, an expression or an escape may come to another one in Azure.
+# Azure may expand a path that has a glob, an expression or an escape, so we can't look it up.
 _PATTERN_SIGNS = frozenset("*?[{%")
 
 
@@ -173,7 +173,7 @@ def _key_of(job: Labelled, key: str) -> Any:
 
 
 def _may_overlap(read: DatastorePath, written: DatastorePath) -> bool:
-    """Return whether an output may put files at a path, whatever its expressions come to."""
+    """Return whether an output may put files at a path, whatever its expressions expand to."""
     start, path = written.path.partition("${{")[0].strip("/"), read.path.strip("/")
     return read.datastore == written.datastore and (
         path.startswith(start) or start.startswith(path)

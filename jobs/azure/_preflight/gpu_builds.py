@@ -43,7 +43,9 @@ def check_gpu_support(draft: Draft, command: str, size: Hardware, findings: Find
             where, f"{built}, which is older than {gpu}. Use a newer build."
         )
     elif cuda >= (13, 0):
-        findings.warn(where, f"{built}, which needs driver 580. Check the node's with nvidia-smi.")
+        findings.warn(
+            where, f"{built}, which needs driver 580. Check a node's driver with nvidia-smi."
+        )
 
 
 def _asks_for_bf16(command: str) -> bool:

@@ -53,14 +53,14 @@ def check_gpu_count(draft: Draft, outputs: StackOutputs, findings: Findings) -> 
         findings.refuse_unless_forced(
             where,
             f"{settings.GPUS} asks for {given} GPU(s) on each node, and {size.name} has "
-            f"{size.gpus}, so the job would fail at its start. Remove it, and it follows the "
-            "cluster.",
+            f"{size.gpus}, so the job would fail at its start. Remove the variable, and amlstack "
+            "sets it to suit the cluster.",
         )
     return draft
 
 
 def _checks_its_gpus(job: BaseJob) -> bool:
-    """Return whether a job's nodes read the number. A script's do so even without the monitor."""
+    """Return whether a job's nodes count their GPUs, as the monitor and a script's launcher do."""
     return is_monitored_on_azure(job) or (isinstance(job, CommandJob) and LAUNCHER in job.command)
 
 

@@ -58,7 +58,8 @@ def note_unknown_sizes(outputs: StackOutputs, findings: Findings) -> None:
     if unknown:
         findings.note(
             ", ".join(unknown),
-            "The hardware is neither in amlstack's catalogue nor in a list that Azure shows you, "
-            "so a job's GPUs, quota and cost aren't checked there. That list may need Reader on "
-            "the subscription. Whoever has that can run `amlstack connect`, and commit its file.",
+            "A job on this cluster can run, but its GPUs, quota and cost aren't checked, as the VM "
+            "size isn't in amlstack's catalogue and Azure didn't describe it. Listing Azure's "
+            "sizes may need Reader on the subscription. If you use the cluster, ask someone who "
+            "has it to run `amlstack connect`, and to commit the file that it writes.",
         )

@@ -53,9 +53,7 @@ def pin(draft: Draft, workspace: "Workspace", findings: Findings) -> Draft:
             draft = dataclasses.replace(draft, job=_pinned(draft.job, at, reference.at(version)))
         elif not reference.name.startswith(_CURATED):
             remedy = _how_to_make(kind, reference, workspace)
-            findings.refuse_unless_forced(
-                where, f"Azure has no {reference}. {remedy}, or fix the name."
-            )
+            findings.refuse_unless_forced(where, f"Azure has no {reference}. {remedy}")
         elif not reference.version:
             findings.warn(
                 where,
@@ -91,12 +89,15 @@ def _with_model(
 
 
 def _how_to_make(kind: str, reference: Reference, workspace: "Workspace") -> str:
-    """Return the remedy for a missing asset, as the start of a sentence."""
+    """Return the remedy for a missing asset."""
     if kind == "models" and not reference.registry:
-        return f"Make it with `amlstack register JOB --as {reference.name}`"
+        return f"Make it with `amlstack register JOB --as {reference.name}`, or fix the name."
     if kind == "data" and not reference.registry and workspace.outputs.made_by_pulumi:
-        return "Declare it under data_assets and run `pulumi up`, make a model with `register`"
-    return "Register it"
+        return (
+            "Declare it under data_assets and run `pulumi up`, or fix the name. If it is a model, "
+            "make it with `amlstack register`."
+        )
+    return "Register it, or fix the name."
 
 
 def _pinned(job: BaseJob, at: KeyPath, reference: Reference) -> BaseJob:

@@ -80,8 +80,8 @@ class Quota:
     ) -> None:
         """Refuse nodes that the quota can never hold, and note if they may have to wait.
 
-        A family that isn't listed only warns. Its cluster exists, so it may well get nodes.
-        Unless it `expects_access`, a quota that can't be read is only noted, as most users of a
+        A family that isn't listed only warns, because its cluster exists and may well get nodes.
+        Without `expects_access`, a quota that can't be read is only noted, as most users of a
         team's own workspace have no role on the subscription and can do nothing about that.
         """
         need, wanted = nodes * size.vcpus, describe_need(size, nodes)
@@ -104,7 +104,8 @@ class Quota:
             elif not pool.holds(need + pool.used):
                 findings.note(
                     where,
-                    f"{pool.used} of the {pool.limit} cores of {name} are taken, so it may wait.",
+                    f"{pool.used} of the {pool.limit} cores of {name} are taken, so the job may "
+                    "wait.",
                 )
 
     def shortage(self, size: Hardware, priority: str, nodes: int) -> str | None:
@@ -149,10 +150,10 @@ def family_of(size: Hardware) -> str | None:
 
 
 def remedy(size: Hardware, pool_name: str) -> str:
-    """Return what to do about a quota that is too small. That of a closed size can't grow."""
+    """Return what to do about a quota that is too small. A closed size's quota can't grow."""
     known = find_size(size.name)
     if known and known.closed and pool_name == family_of(size):
-        return f"Azure grants no more of it. Move to {known.successor}."
+        return f"Azure grants no more quota for this size. Move to {known.successor}."
     return ASK_FOR_MORE
 
 

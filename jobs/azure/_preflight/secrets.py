@@ -49,7 +49,8 @@ class JobSecrets:
             findings.refuse_unless_forced(
                 where,
                 "The job's compute has no managed identity, with which its nodes could read a "
-                "secret. Ask its owner for one with the role Key Vault Secrets User on the vault.",
+                "secret. Ask the compute's owner to add one, with the role Key Vault Secrets User "
+                "on the vault.",
             )
         elif name is None:
             findings.note(
@@ -74,7 +75,7 @@ class JobSecrets:
                 findings.refuse_unless_forced("", listing.findings[0].message)
             elif isinstance(listing, RefusedError):  # The nodes may be let in where we aren't.
                 cause = listing.findings[0].message
-                findings.warn("", f"It isn't checked that the job's secrets exist. {cause}")
+                findings.warn("", f"amlstack can't check that the job's secrets exist. {cause}")
             elif name.lower() in listing:
                 _check_usable(listing[name.lower()], where, findings)
             else:

@@ -80,15 +80,15 @@ class Preflight:
         if draft.job.name and workspace.find_job(draft.job.name.lower()):
             findings.refuse(
                 draft.document.where("name"),
-                "A job of this name exists. Remove it to have one made.",
+                "A job of this name exists. Change `name`, or leave it out to get a generated one.",
             )
         return draft
 
     def as_sent(self, one: J) -> J:
-        """Return a draft or a plan with what only its nodes need, which is never stored.
+        """Return a draft or a plan with the additions that only its nodes need and no plan stores.
 
-        That is their number of GPUs, and around the command the monitor's start and the fetching of
-        secrets. The secrets come outermost, so that what the monitor prints is masked too.
+        The job gets its nodes' number of GPUs, and its command is wrapped to start the monitor and
+        to fetch secrets. The secrets come outermost, so that the monitor's output is masked too.
         """
         return self._secrets.with_fetching(with_start(with_gpu_count(one, self._outputs)))
 

@@ -1,12 +1,11 @@
 """Archive jobs, which is as near as Azure ML's SDK comes to deleting one."""
 
 from collections.abc import Callable, Sequence
-from http import HTTPStatus
 
 from jobs._removal import Removal, RemovedItem
 from jobs.azure._results.description import JobDescription
 from jobs.azure._results.job import SubmittedJob
-from jobs.azure._service.session import status_behind
+from jobs.azure._service.session import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.backend import UnreachableError
 from jobs.findings import Findings, RefusedError
@@ -59,6 +58,6 @@ class Archiving:
         except UnreachableError:
             raise
         except RefusedError as refused:
-            if not job.has_steps or status_behind(refused) == HTTPStatus.FORBIDDEN:
+            if not job.has_steps or is_denial(refused):
                 raise
             self._workspace.mark_archived(job.name)

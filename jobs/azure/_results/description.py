@@ -35,7 +35,7 @@ class Nodes:
     is_spot: bool = False
 
     def or_else(self, other: "Nodes") -> "Nodes":
-        """Return these with what they lack taken from the others."""
+        """Return these nodes, with each unknown field taken from `other`."""
         return Nodes(
             self.cluster or other.cluster,
             self.count or other.count,
@@ -141,7 +141,7 @@ class JobDescription:
 
     @property
     def has_known_layout(self) -> bool:
-        """Whether `layout` can be trusted. That of another tool's step or trial can't be."""
+        """Whether `layout` can be trusted, which it can't for another tool's step or trial."""
         return bool(self.plan) or not self.parent
 
     @property

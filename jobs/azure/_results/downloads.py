@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from infra.config.data import BUILT_IN_DATASTORES
 from jobs.azure._results.job import SubmittedJob
 from jobs.azure._service.blobs import Blob, BlobFolder
-from jobs.azure._service.signing import is_denial
+from jobs.azure._service.session import GET_PAST_FIREWALL, is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.backend import UnreachableError
 from jobs.findings import RefusedError, refusal
@@ -80,7 +80,7 @@ def _list_output(workspace: Workspace, uri: str) -> dict[str, Blob]:
 def _how_to_get_in(workspace: Workspace, uri: str, refused: RefusedError) -> str | None:
     """Return the remedy for a denial in another storage account than the workspace's own.
 
-    The usual remedies are about that one, and would change nothing here.
+    The session's remedies are about the workspace's account, and would change nothing here.
     """
     name, store = workspace.locate(uri).datastore, workspace.datastore_of(uri)
     code = getattr(refused.__cause__, "error_code", None)
@@ -88,8 +88,8 @@ def _how_to_get_in(workspace: Workspace, uri: str, refused: RefusedError) -> str
         return None
     if code == "AuthorizationFailure":
         return (
-            f"The firewall of the account {store.account_name} doesn't admit your address. Work "
-            "from a network that it admits, or ask its owner to add yours."
+            f"The firewall of the account {store.account_name} doesn't admit your address. "
+            f"{GET_PAST_FIREWALL}."
         )
     # Submitters get their role on a datastore of the config from the stack, as the session says.
     is_explained = store.has_secrets or name in workspace.outputs.datastores

@@ -82,7 +82,7 @@ def find_build_failure(artifacts: BlobFolder, message: str) -> BuildFailure | No
 
 
 def build_log(artifacts: BlobFolder) -> str | None:
-    """Return the path of the log of the image's build, if the job has one."""
+    """Return the path of the image's build log, if the job has one. This is a released name."""
     return next(iter(_build_logs(artifacts)), None)
 
 

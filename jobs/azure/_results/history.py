@@ -10,7 +10,7 @@ from jobs.azure._results.description import (
 )
 from jobs.azure._results.job import SubmittedJob
 from jobs.azure._service import job_replies
-from jobs.azure._service.signing import is_denial
+from jobs.azure._service.session import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._submit.creation import EARLIER_PLAN_PROPERTY, PLAN_PROPERTY
 from jobs.azure._submit.links import RESUMES_PROPERTY
@@ -71,7 +71,7 @@ class RunHistory:
 
     def stored(self, job: SubmittedJob) -> StoredPlan | None:
         """Return the plan that was stored when the job was submitted, if amlstack submitted it."""
-        if job.description.parent:  # A trial inherits its sweep's properties, with that one's plan.
+        if job.description.parent:  # A trial inherits the property that names its sweep's plan.
             return None
         recorded = job.description.recorded
         return self.plans.read(recorded.get(PLAN_PROPERTY), recorded.get(DATASTORE_PROPERTY))
@@ -79,7 +79,7 @@ class RunHistory:
     def _plan_if_open(self, job: SubmittedJob, label: str) -> AnyPlan | None:
         """Return the plan that a label names, or None where a team's storage is closed to the user.
 
-        Such a user can still submit a job and see its status, as with `az ml`.
+        A user without access to storage can still submit a job and see its status, as with `az ml`.
         """
         recorded = job.description.recorded
         plan = recorded.get(label), recorded.get(DATASTORE_PROPERTY)

@@ -17,7 +17,7 @@ from jobs.findings import RefusedError
 from jobs.spec._monitor import is_monitored_on_azure
 
 _WAITING_REASONS = {
-    Status.PREPARING: "Azure is building the image, which only the first job on it waits for.",
+    Status.PREPARING: "Azure is building the image. Later jobs will reuse it.",
     Status.NOT_RESPONDING: "Its nodes have stopped reporting.",
 }
 
@@ -106,7 +106,7 @@ class SubmittedJob:
         return run.replace(attempts=max(run.attempts, found.current_attempt_id)) if found else run
 
     def _with_logs(self, run: Run) -> Run:
-        """Return the run with the attempts that have logs, and what those and its monitors say."""
+        """Return the run with what its logs and monitors show: attempts, a failure or a stall."""
         if self.status is Status.FAILED:
             logs = [] if run.has_children else self.list_logs()
             run = self._with_failure(run, logs, run.reason or "")
@@ -177,5 +177,8 @@ class SubmittedJob:
         return read_reports(self.artifacts, attempt)
 
     def read_log(self, rank: int, offset: int) -> bytes:
-        """Return the bytes of a rank's newest log from `offset` on. `RankLog` can follow one."""
+        """Return the bytes of a rank's newest log from `offset` on.
+
+        This is a released name. To follow a log through restarts, keep a `RankLog`.
+        """
         return RankLog(rank).read(self.description, self.artifacts, offset)

@@ -17,7 +17,7 @@ _RETRY = re.compile(r"retry_(\d+)/")
 _NAME = re.compile(
     r"std_log(?:_(?P<unit>process|node)_(?P<number>\d+))?(?:_(?P<role>worker|ps))?\.txt"
 )
-_MPIRUN_LOG = "mpi_log.txt"  # It is no rank's, and so no sign of a name that we don't know.
+_MPIRUN_LOG = "mpi_log.txt"  # mpirun's own log, which belongs to no rank
 _OTHER_FOLDERS = ("azureml-logs", "logs")  # of older runtimes, and of Spark and parallel jobs
 
 
@@ -61,10 +61,10 @@ def count_attempts(logs: list[LogFile]) -> int:
 
 
 class RankLog:
-    """One rank's log. It starts with the newest attempt, and moves on when there is a newer one.
+    """One rank's log. Reading starts at the newest attempt, and follows each later restart.
 
-    `say` is told what the text itself doesn't show: that it is of a restart, or why there is none.
-    With `listed`, it goes by the listing which that returns, and makes none of its own.
+    `say` gets the remarks for the user: that the job was restarted, or why the rank has no log.
+    `listed` returns a listing that several ranks share. Without it, the folder is listed here.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class RankLog:
         unknown = [log for log in logs if log.rank is None and log.name != _MPIRUN_LOG]
         own = {log.attempt: log for log in logs if log.rank == self._rank}
         if not own and job.has_known_layout and job.layout.ranks == 1:
-            # The only log of a job's only process is its own, whatever its name.
+            # The only log of a job's only process must be that rank's, whatever its name.
             names = {before.name} if before else {log.name for log in unknown}
             own = {log.attempt: log for log in unknown if names == {log.name}}
         if not own:
@@ -167,8 +167,8 @@ class RankLogs:
         others = [x.path for x in self._listing if x.rank not in found and x.name != _MPIRUN_LOG]
         if others:
             self._say(
-                f"{job.name} also has {name_some(others)}, of no rank that amlstack knows. The "
-                "studio shows these, and `amlstack download` fetches them."
+                f"{job.name} also has {name_some(others)}, which amlstack can't match to a rank. "
+                "The studio shows these, and `amlstack download` fetches them."
             )
         return sorted(found)
 

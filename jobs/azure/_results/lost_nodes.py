@@ -5,8 +5,8 @@ Users have reported this error for an eviction, under the code UserError, so the
     AzureMLCompute job failed.
     PreemptionError: Nodes of this job got pre-empted. Check if the run has failed or restarted.
 
-No source shows the error for a node that broke, so the words for that are those with which Azure
-describes nodes elsewhere.
+No source shows the error for a node that broke. For that case, the pattern looks for the words with
+which Azure describes broken nodes elsewhere.
 """
 
 import re

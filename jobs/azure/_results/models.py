@@ -5,11 +5,12 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from jobs.azure._results.history import RunHistory
 from jobs.azure._service import job_replies
 from jobs.azure._service.blobs import BlobFolder
+from jobs.azure._service.job_replies import OtherAsEmpty
 from jobs.azure._service.models import ModelRoutes
 from jobs.azure._service.replies import Reply, parse
 from jobs.azure._service.session import status_behind
@@ -36,7 +37,6 @@ _MOST_FILES = 1500  # Azure's documented limit for one version
 _MOST_TRIES = 10
 _ASSET_TYPES = {"custommodel": CUSTOM, "mlflowmodel": MLFLOW, "tritonmodel": TRITON}
 _ASSET_ID = re.compile(r".*/workspaces/[^/]+/\w+/([^/]+)/versions/([^/]+)")
-_OtherAsEmpty = BeforeValidator(lambda value: value if isinstance(value, dict) else {})
 
 
 class _Port(Reply):
@@ -55,12 +55,12 @@ class _Command(Reply):
 
 
 class _Definition(_Command):
-    """What Resource Manager says of a job, where we have no plan that says it better."""
+    """A job's definition in Resource Manager, which stands in for a stored plan."""
 
-    inputs: dict[str, Annotated[_Port, _OtherAsEmpty]] = Field({})
-    outputs: dict[str, Annotated[_Port, _OtherAsEmpty]] = Field({})
+    inputs: dict[str, Annotated[_Port, OtherAsEmpty]] = Field({})
+    outputs: dict[str, Annotated[_Port, OtherAsEmpty]] = Field({})
     trial: _Command | None = None
-    jobs: dict[str, Annotated[_Command, _OtherAsEmpty]] = Field({})
+    jobs: dict[str, Annotated[_Command, OtherAsEmpty]] = Field({})
 
 
 class AzureModels:
@@ -119,10 +119,12 @@ class AzureModels:
             if found.labels.get(SOURCE_LABEL) == source:
                 return found, True
             number = max(number + 1, self._routes.next_version(model.name))
-        raise refusal(model.name, "Others keep taking this model's next version. Try again.")
+        raise refusal(
+            model.name, "Others keep registering this model's next version first. Try again."
+        )
 
     def _create(self, model: NewModel, version: str, source: str) -> ModelVersion:
-        """Try to create a version, and return it as it then is, which may be as another made it."""
+        """Try to create a version, and return it. Somebody else may have created it first."""
         try:
             return self._send(model, version, source, _job_uri(model.output))
         except RefusedError as refused:
@@ -151,7 +153,7 @@ class AzureModels:
             if not found:
                 raise
             return found
-        # It is ours unless the reply says whose it is. Otherwise a bare reply would make another.
+        # A reply without the label is taken as ours, or `add` would create another version.
         return replace(created, labels={SOURCE_LABEL: source, **created.labels})
 
     def _report_risks(self, model: NewModel, findings: Findings) -> None:
@@ -166,8 +168,8 @@ class AzureModels:
         if place and output.writer.name not in place:
             findings.note(
                 output.label,
-                f"The model is the files at {place} themselves, so a job that writes there "
-                "changes it.",
+                f"The model points at the files in {place} and isn't a copy, so a job that "
+                "writes there changes it.",
             )
 
     def _definition(self, run: Run) -> _Definition:

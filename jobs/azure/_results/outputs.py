@@ -35,7 +35,7 @@ class Outputs:
 
     @property
     def keys(self) -> list[str]:
-        """The outputs' keys. Those of another tool's step or trial take a request."""
+        """The outputs' keys. For another tool's step or trial, finding them takes a request."""
         keys = list(self._job.outputs)
         if self._job.parent and not self._job.plan:
             keys += [*self._run_data.assets, *self._run_data.paths]

@@ -14,7 +14,7 @@ from jobs.spec.pipeline import sources_of
 
 
 def stored_plan_of(history: RunHistory, name: str) -> StoredPlan:
-    """Return the plan of a job. That of a step or a trial is made into a job of its own."""
+    """Return a job's stored plan. For a step or a trial, return a plan that runs it alone."""
     job = history.job(name)
     root, step, plan = job, None, job.description.plan
     while root.description.plan and root.description.parent:
@@ -23,8 +23,8 @@ def stored_plan_of(history: RunHistory, name: str) -> StoredPlan:
     if not stored:
         cause = "another tool, such as `az ml`, submitted it"
         if PLAN_PROPERTY in root.description.recorded:
-            cause = "the plan isn't in the workspace's storage"
-        raise refusal(name, f"amlstack has no plan of this job, as {cause}. Submit its file.")
+            cause = "its plan isn't in the workspace's storage"
+        raise refusal(name, f"amlstack can't rerun this job, as {cause}. Submit its job file.")
     if not plan:
         return stored
     if plan.kind not in ("command", "sweep"):
@@ -62,7 +62,7 @@ def _with_upstream_paths(history: RunHistory, pipeline: SubmittedJob, plan: Plan
 
 
 def resuming(history: RunHistory, name: str, plan: AnyPlan, progress: Progress) -> AnyPlan:
-    """Return the plan with its mounted outputs at those of an earlier job."""
+    """Return the plan with its mounted outputs pointing at an earlier job's folders."""
     job = history.job(name)
     earlier_runs: dict[StepName, SubmittedJob] = {None: job}
     if plan.steps:
@@ -70,8 +70,8 @@ def resuming(history: RunHistory, name: str, plan: AnyPlan, progress: Progress) 
 
     def resumed(step: StepName, each: Plan) -> Plan:
         mounted = {key: output for key, output in each.job.outputs.items() if output.is_mounted}
-        # The earlier job may itself have resumed. A step that it never started must keep those
-        # paths, and so must one that it completed, or Azure wouldn't reuse that.
+        # The earlier job may itself have resumed, with paths from a job before it. A step that it
+        # never started keeps those paths. So does a completed step, or Azure wouldn't reuse it.
         paths = dict(job.description.step_outputs.get(step or "", {}))
         earlier = earlier_runs.get(step)
         is_unfinished = earlier and earlier.status is not Status.COMPLETED
@@ -91,7 +91,7 @@ def _paths_to_resume_from(
     places = {key: earlier.outputs.place(key) for key in keys}
     has_files = {key: earlier.outputs.has_files(place) for key, place in places.items()}
     guessed = [key for key in keys if places[key].is_guess]
-    # One guess that finds files bears out the others, and a run with no log wrote nothing.
+    # If one guessed path has files, the other guesses are trusted. A run with no log wrote nothing.
     if guessed and not any(has_files[key] for key in guessed) and earlier.list_logs():
         message = (
             f"Azure doesn't say where {who} wrote '{guessed[0]}', and nothing is at "

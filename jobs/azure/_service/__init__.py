@@ -1,11 +1,15 @@
 """The connection to Azure.
 
-`cloud` has the endpoints, `login` the tokens, and `session` sends requests and explains their
-failures. `replies` and `job_replies` have a model of each reply. On top of these, `workspace` and
-`runs` have the REST routes, `blobs` reaches storage, and `sdk` calls azure-ai-ml. `prefetch` runs
-their lookups in parallel. `shared_session` opens one session for all of a client's operations,
-and `shapes` records what its replies look like. `signing` opens a datastore that has a key, and
-`our_files` chooses the datastore for what we upload. `vault` reaches Key Vault, and `stack_vault`
-names it without an SDK. `account` and `discovery` describe a workspace that Pulumi didn't make.
-`private_network` and `name_lookup` find out when the user is outside a private network.
+cloud, login, account              The endpoints, the tokens, and the user's subscription.
+session, shared_session            Send requests, and explain their failures.
+private_network, name_lookup       Find out when the user is outside a private network.
+replies, job_replies               A model of each reply.
+workspace, runs, models            The REST routes.
+prefetch                           Runs their lookups in parallel.
+sdk                                The calls to azure-ai-ml.
+blobs, blocks, signing             Read and write storage, with a token or a datastore's key.
+storage_paths, our_files           Parse a storage URI, and choose where our uploads go.
+vault, stack_vault                 Reach Key Vault, and name a stack's vault without an SDK.
+discovery, discovery_replies       Describe a workspace that Pulumi didn't make.
+shapes                             Records the keys and types of replies, for `verify`.
 """

@@ -6,9 +6,10 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+from infra._resource_ids import GUID
 from jobs.findings import RefusedError, refusal
 
-_ID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_ID = re.compile(GUID, re.IGNORECASE)
 # On Windows `az` is a batch file, whose arguments a shell reads again.
 _SHELL_SYNTAX = re.compile(r'["%&<>^|\x00-\x1f]')
 _GIVE_THE_ID = "give the subscription's id with --subscription"

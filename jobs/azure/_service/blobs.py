@@ -44,7 +44,11 @@ class Blob:
     modified: datetime
 
     def holds(self, contents: Contents, name: str) -> bool:
-        """Return whether it is this file. An earlier release could cut a blob short of its sum."""
+        """Return whether the blob has this file's content.
+
+        The size is compared too, as an earlier release could write a short blob with a whole file's
+        checksum.
+        """
         return (self.sha256, self.size) == (contents.digests[name], contents.sizes[name])
 
 
@@ -192,7 +196,7 @@ class BlobFolder:
         names: Iterable[str],
         at_once: int,
     ) -> None:
-        """Call `move` for each name. Its check raises after Ctrl-C, or once another fails."""
+        """Call `move` for each name, with a check that raises after Ctrl-C or any failure."""
         pool, stop = ThreadPoolExecutor(at_once), threading.Event()
 
         def check_stop(*_: object, **__: object) -> None:

@@ -19,7 +19,7 @@ PARALLEL_BLOCKS = 4
 # blocks behind in an earlier release's upload.
 _BLOCK_ID_LENGTH = 9
 
-# It raises once a transfer is no longer wanted. It takes any arguments, to serve as the SDK's hook.
+# A function that raises once a transfer is no longer wanted. As the SDK's hook, it gets arguments.
 StopCheck = Callable[..., None]
 
 

@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from http import HTTPStatus
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -23,7 +22,7 @@ from jobs.azure._service.cloud import CLOUDS, current_cloud
 from jobs.azure._service.our_files import SYSTEM_DATASTORE
 from jobs.azure._service.private_network import OutsideNetworkError
 from jobs.azure._service.replies import UnreadableReplyError, parse
-from jobs.azure._service.session import Session, status_behind
+from jobs.azure._service.session import Session, is_denial
 from jobs.azure._service.workspace import WORKSPACES_API
 from jobs.findings import RefusedError, refusal
 from jobs.stacks._address import PROVIDER, Address
@@ -106,9 +105,12 @@ class _Discovery:
             )
         except RefusedError as refused:
             is_outside = isinstance(refused, OutsideNetworkError)
-            if is_outside or status_behind(refused) != HTTPStatus.FORBIDDEN:
+            if is_outside or not is_denial(refused):
                 raise
-            message = f"Check that it is in {place}. If so: {refused.findings[0].message}"
+            message = (
+                "Azure denies access to this workspace, as it would for a wrong name too. Check "
+                f"that it is in {place}. If so: {refused.findings[0].message}"
+            )
             raise refusal(address.workspace, message) from None
         if found is None:
             raise refusal(
@@ -172,7 +174,7 @@ class _Discovery:
     def _hardware(self, name: str, location: str) -> Hardware | None:
         """Return a size from the catalogue, from the earlier description, or else from Azure.
 
-        So what a colleague with more rights has saved also serves those who may not list sizes.
+        The earlier description lets a user who may not list sizes use what a colleague has saved.
         """
         in_catalogue = find_size(name)
         if in_catalogue:
@@ -193,7 +195,7 @@ class _Discovery:
         return sizes
 
     def _login_server(self, registry_id: str | None) -> str | None:
-        """Return the registry's host. Where it can't be read, that is as a rule its name."""
+        """Return the registry's host. If the registry can't be read, derive that from its name."""
         if not registry_id:
             return None
         name = registry_id.rstrip("/").rpartition("/")[2].lower()
@@ -204,7 +206,7 @@ class _Discovery:
             path = f"/{registry_id.lstrip('/')}"
             found = self._session.get(models.Registry, "read the registry", path, _REGISTRIES_API)
             return found.properties.login_server if found else None
-        # A cloud that is given as a file has no public default, as a token goes to this host.
+        # A token is sent to this host, so none is guessed for a cloud that is given as a file.
         domain = _REGISTRY_DOMAINS.get(self._session.cloud.resource_manager)
         return f"{name}.{domain}" if domain else known
 

@@ -8,7 +8,7 @@ from jobs.azure._service.replies import ErrorReport, Labels, Reply, Resource, Ti
 
 _NullAsEmpty = BeforeValidator(lambda value: {} if value is None else value)
 # The schema allows anything as a pipeline's step, and an odd one mustn't hide the pipeline.
-_OtherAsEmpty = BeforeValidator(lambda value: value if isinstance(value, dict) else {})
+OtherAsEmpty = BeforeValidator(lambda value: value if isinstance(value, dict) else {})
 _Text = Annotated[str | None, BeforeValidator(lambda v: v if isinstance(v, str) else None)]
 _Count = Annotated[int | None, BeforeValidator(lambda v: v if isinstance(v, int) else None)]
 
@@ -77,9 +77,9 @@ class PipelineStep(Reply):
     type: _Text = None
     display_name: _Text = Field(None, alias="display_name")
     compute_id: _Text = None
-    resources: Annotated[StepResources | None, _OtherAsEmpty] = None
-    objective: Annotated[StepObjective | None, _OtherAsEmpty] = None
-    outputs: dict[str, Annotated[StepOutput, _OtherAsEmpty]] = {}
+    resources: Annotated[StepResources | None, OtherAsEmpty] = None
+    objective: Annotated[StepObjective | None, OtherAsEmpty] = None
+    outputs: dict[str, Annotated[StepOutput, OtherAsEmpty]] = {}
 
 
 class JobProperties(JobLayout):
@@ -89,11 +89,11 @@ class JobProperties(JobLayout):
     experiment_name: str | None = None
     compute_id: str | None = None
     queue_settings: QueueSettings | None = None
-    settings: Annotated[PipelineSettings | None, _OtherAsEmpty] = None
+    settings: Annotated[PipelineSettings | None, OtherAsEmpty] = None
     tags: Labels = {}
     properties: Labels = {}
     trial: JobLayout | None = None
-    jobs: dict[str, Annotated[PipelineStep, _OtherAsEmpty]] = {}
+    jobs: dict[str, Annotated[PipelineStep, OtherAsEmpty]] = {}
     outputs: dict[str, Annotated[JobOutput, _NullAsEmpty]] = {}
     objective: Objective | None = None
 

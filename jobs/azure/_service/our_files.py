@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from jobs.azure._service.blobs import BlobFolder
 from jobs.azure._service.replies import DatastoreProperties
-from jobs.azure._service.signing import is_denial
+from jobs.azure._service.session import is_denial
 from jobs.findings import RefusedError, refusal
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class OurFiles:
             usable.reverse()  # Any cluster can read inputs there, also one without an identity.
         if len(usable) > 1 and self._is_closed(usable[0]):
             return usable[1:]
-        return usable or [self._default]  # Using one that is gone says so.
+        return usable or [self._default]  # If the default is gone, using it reports that.
 
     def _is_closed(self, datastore: str) -> bool:
         try:
@@ -61,7 +61,7 @@ class OurFiles:
         return False
 
     def write(self, action: Callable[[str], T], *, for_a_build: bool = False) -> T:
-        """Call `action` with our folder's URI, and with the next if the user may only read there.
+        """Call `action` with our folder's URI, and try the next datastore if writing is denied.
 
         No source shows that Azure builds an image from anything but a blob container of the
         workspace's own account, so what is `for_a_build` goes in one.

@@ -27,7 +27,7 @@ from jobs.azure._service.name_lookup import CONNECT, NameLookup, address_of
 from jobs.findings import Finding, Level, RefusedError
 from jobs.stacks._address import PROVIDER
 
-PLACE = "network"  # of its findings; waiting for a new role cures none of them
+PLACE = "network"  # the `where` of its findings, which waiting for a new role won't cure
 REGISTRY_FIREWALL = "is not allowed access"
 IN_A_WORKSPACE = f"/{PROVIDER}/workspaces/"  # a part of the URL of each of its routes
 # Until a private host has answered once, it gets this long to take a connection, this many times.
@@ -212,7 +212,7 @@ def _found_no_way(error: Exception) -> bool:
 
 
 def _denial() -> HttpResponseError:
-    """Return the cause by which callers know a denial. It has no request, and so no secret."""
+    """Return a 403 error for `is_denial` to find. It carries no request, and so no secret."""
     error = HttpResponseError("Azure admits only a private network")
     error.status_code = HTTPStatus.FORBIDDEN
     return error

@@ -82,7 +82,8 @@ def require(value: T | None, field: str, doing: str) -> T:
 def unreadable(doing: str, fault: str) -> UnreadableReplyError:
     """Return the error for a reply that doesn't fit. `fault` completes "Azure's reply ..."."""
     message = (
-        f"Couldn't {doing}: Azure's reply {fault}. Upgrade amlstack, and report this if it stays."
+        f"Couldn't {doing}: Azure's reply {fault}. Upgrade amlstack, and report this if it "
+        "persists."
     )
     return UnreadableReplyError([Finding(Level.ERROR, "", message)])
 

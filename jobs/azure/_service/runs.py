@@ -32,8 +32,12 @@ class Runs:
         found = self._session.get(replies.Discovery, doing, url)
         return replies.require(found, "api", doing).api.rstrip("/")
 
+    @property
+    def _history_url(self) -> str:
+        return f"{self._api_url}/history/v1.0{self._workspace_id}"
+
     def run_url(self, name: str) -> str:
-        return f"{self._api_url}/history/v1.0{self._workspace_id}/runs/{quote(name, safe='')}"
+        return f"{self._history_url}/runs/{quote(name, safe='')}"
 
     def find_run(self, name: str) -> job_replies.HistoryRun | None:
         doing = f"read the history of {name}"
@@ -50,7 +54,7 @@ class Runs:
 
     def run_data(self, name: str) -> job_replies.RunData:
         """Return a run's outputs, both as assets and as the paths in its definition."""
-        url = f"{self._api_url}/history/v1.0{self._workspace_id}/rundata"
+        url = f"{self._history_url}/rundata"
         selected = ("selectRunMetadata", "selectRunDefinition", "selectJobSpecification")
         body = {"runId": name, **dict.fromkeys(selected, True)}  # as the SDK asks
         return self._session.post(job_replies.RunData, f"find the outputs of {name}", url, body)
@@ -58,7 +62,7 @@ class Runs:
     def hide(self, name: str, experiment: str) -> None:
         """Archive a job with the request that the SDK's `jobs.archive` sends."""
         route = f"experiments/{quote(experiment, safe='')}/runs/{quote(name, safe='')}"
-        url = f"{self._api_url}/history/v1.0{self._workspace_id}/{route}"
+        url = f"{self._history_url}/{route}"
         self._session.request(f"archive {name}", "PATCH", url, {"hidden": True}, **_HISTORY_API)
 
     def asset_uri(self, asset_id: str, kind: str) -> str | None:

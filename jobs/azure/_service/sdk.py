@@ -2,18 +2,20 @@
 
 import contextlib
 import logging
+import os
 import tempfile
 import threading
+from collections import ChainMap
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from azure.ai.ml import MLClient, load_component, load_environment, load_job
+from azure.ai.ml import MLClient, _azure_environments, load_component, load_environment, load_job
 from azure.ai.ml.exceptions import MlException
 from marshmallow import ValidationError
 
-from jobs._environ import restoring_variables
 from jobs.azure._service.session import RETRIES
 from jobs.azure._service.workspace import Workspace
 from jobs.findings import RefusedError, refusal
@@ -29,13 +31,21 @@ logging.getLogger("azure.ai.ml").setLevel(logging.ERROR)
 
 @contextlib.contextmanager
 def _borrowing_the_sdk() -> Iterator[None]:
-    """Undo what an MLClient does to the process: it names its cloud in a variable.
+    """Give the SDK a private copy of the environment, and let one thread use it at a time.
 
-    No other process knows our name for the cloud, so the SDK would fail to load in any that
-    inherited it. The lock keeps one thread from removing the variable under another.
+    An MLClient writes its cloud's name to AZUREML_CURRENT_CLOUD, and reads it back later. No other
+    process knows our name for the cloud, so the SDK would fail in any that inherited the variable.
+    Removing it afterwards isn't safe either: a thread that is going through `os.environ` then gets
+    a KeyError, and `requests` goes through it for each request. The SDK has no public way to avoid
+    the write, so the one module that uses the variable is given a substitute for `os`.
     """
-    with _SDK_LOCK, restoring_variables("AZUREML_CURRENT_CLOUD"):
-        yield
+    module, variables = vars(_azure_environments), ChainMap({}, os.environ)
+    with _SDK_LOCK:
+        module["os"] = SimpleNamespace(environ=variables, getenv=variables.get)
+        try:
+            yield
+        finally:
+            module["os"] = os
 
 
 def check_job(data: dict[str, Any]) -> None:

@@ -31,6 +31,7 @@ T = TypeVar("T")
 Query = Mapping[str, Any]
 STORAGE_CONNECTIONS = 16
 SUBMITTER_ROLE = "AzureML Data Scientist on the workspace"
+GET_PAST_FIREWALL = "Work from a network that it admits, or ask its owner to add yours"
 _LOGGED_OUT = re.compile("az login|AADSTS|not found on path")
 # How a credential reports an outage. The last is also the Azure CLI's running out of time.
 _NO_ANSWER = re.compile(
@@ -70,6 +71,11 @@ def status_behind(refused: RefusedError) -> int | None:
     """Return the HTTP status for which a session raised a refusal, if there was one."""
     cause = refused.__cause__
     return status_of(cause) if isinstance(cause, AzureError) else None
+
+
+def is_denial(refused: RefusedError) -> bool:
+    """Return whether Azure refused because this user, or this address, may not do it."""
+    return status_behind(refused) == HTTPStatus.FORBIDDEN
 
 
 class Session:
@@ -137,7 +143,7 @@ class Session:
         return None if data is None else parse(model, data, doing)
 
     def get_own(self, model: type[R], doing: str, url: str, query: Query) -> R | None:
-        """Return what we would otherwise create at a URL, or None after a 404 or any 400.
+        """Look up something that we create if it is missing. A 404 or any 400 gives None.
 
         If the 400 had another cause, the creation fails and says so.
         """
@@ -216,10 +222,10 @@ class Session:
             cause = "Its firewall doesn't admit your address."
             if self._made_by_pulumi:
                 return f"{cause} Add it to network.submitter_ips, {update}"
-            return f"{cause} Work from a network that it admits, or ask its owner to add yours"
+            return f"{cause} {GET_PAST_FIREWALL}"
         if not re.search("(?i)authoriz|permission", f"{code} {error}"):
             return None
-        # Resource Manager names the caller. The command works only for a person's login.
+        # Resource Manager's error has the caller's id. The `az` command finds only a person's.
         named = re.search(r"with object id '([0-9a-f-]{36})'", str(error))
         you = f"your object id ({named[1] if named else '`az ad signed-in-user show --query id`'})"
         request = _request_behind(error)
@@ -232,8 +238,8 @@ class Session:
                     f"The stack lets submitters only read {container}. To write, {ask} Contributor"
                 )
             return (
-                f"You lack a role on {container}. The stack gives its submitters one, so be among "
-                f"them {update}, or {ask} Reader"
+                f"You lack a role on {container}. Add yourself to the stack's submitters "
+                f"{update}, or {ask} Reader"
             )
         if self._made_by_pulumi:
             return f"You lack a role. Add {you} to the stack's submitters, {update}"
@@ -264,7 +270,10 @@ class Session:
             return f"Your login is for another tenant than the subscription's. Run `{command}`."
         code = re.search(r"AADSTS\d+[^\n]{0,200}", cause)
         if code:
-            return f"The Azure login failed ({code[0]}). Fix AZURE_*, or run `{command}`."
+            return (
+                f"The Azure login failed ({code[0]}). Fix the AZURE_* environment variables, or "
+                f"run `{command}`."
+            )
         return f"There is no valid Azure login. Run `{command}`."
 
 

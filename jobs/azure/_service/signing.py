@@ -18,7 +18,7 @@ from azure.core.pipeline.transport import RequestsTransport
 from azure.storage.blob import generate_container_sas
 
 from jobs.azure._service.replies import DatastoreSecrets
-from jobs.azure._service.session import Session, status_behind
+from jobs.azure._service.session import Session, is_denial
 from jobs.backend import UnreachableError
 from jobs.findings import RefusedError, refusal
 
@@ -38,11 +38,6 @@ def _hide_signatures(record: logging.LogRecord) -> bool:
 # These log each URL whole, which a notebook that has turned on debugging would print.
 for _logger in ("urllib3.connection", "urllib3.connectionpool", "urllib3.util.retry"):
     logging.getLogger(_logger).addFilter(_hide_signatures)
-
-
-def is_denial(refused: RefusedError) -> bool:
-    """Return whether Azure refused because this user, or this address, may not do it."""
-    return status_behind(refused) == HTTPStatus.FORBIDDEN
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ class KeyedContainer:
             return generate_container_sas(
                 self.account, self.name, secrets.key, permission="rcwl", expiry=expiry
             )
-        except ValueError:  # What was registered as the key is none.
+        except ValueError:  # What was registered as the key isn't a valid one.
             return None
 
 

@@ -24,7 +24,7 @@ from pydantic import Field
 from jobs.azure._service.name_lookup import address_of
 from jobs.azure._service.private_network import Service
 from jobs.azure._service.replies import Labels, Page, Reply, Time, parse, unreadable
-from jobs.azure._service.session import RETRIES, Session
+from jobs.azure._service.session import GET_PAST_FIREWALL, RETRIES, Session
 from jobs.azure._service.stack_vault import how_to_add, vault_name_of
 from jobs.findings import Finding, Level, RefusedError, refusal
 from jobs.stacks.outputs import Stack
@@ -51,7 +51,7 @@ class ListedSecret:
 
     name: str  # as Key Vault spells it, such as HF-TOKEN; it ignores case
     enabled: bool = True  # Key Vault gives out no value of a disabled secret.
-    expires: datetime | None = None  # It still gives out that of an expired one.
+    expires: datetime | None = None  # It does give out the value of an expired secret.
     updated: datetime | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
@@ -117,7 +117,10 @@ class Vault:
         try:
             self._check(self._send_when_free(doing, "PUT", url, body), doing, value)
         except RefusedError as refused:
-            message = f"The deleted value of {name} is in use again. Set it, or delete it anew."
+            message = (
+                f"The deleted secret {name} was recovered, so its old value is in use again. Set "
+                "the new value, or delete the secret again."
+            )
             raise type(refused)([*refused.findings, Finding(Level.ERROR, "", message)]) from None
 
     def delete(self, name: str) -> bool:
@@ -217,7 +220,7 @@ class Vault:
         cause = f"Its firewall doesn't admit your address{f' ({named[1]})' if named else ''}."
         if self._stack.outputs.made_by_pulumi:
             return f"{cause} Add it to network.submitter_ips, and {self._run_pulumi}"
-        return f"{cause} Work from a network that it admits, or ask its owner to add yours."
+        return f"{cause} {GET_PAST_FIREWALL}."
 
     def _rights_remedy(self, message: str, *, by_role: bool) -> str:
         named = re.search(r"\boid=([0-9a-f-]{36})", message)

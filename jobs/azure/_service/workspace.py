@@ -23,7 +23,7 @@ from jobs.findings import Findings, RefusedError, refusal
 from jobs.plan.references import Reference
 from jobs.stacks._address import PROVIDER, Address
 
-# These two hold for a stack that Pulumi made. For any workspace, use `Workspace.our_files`.
+# These two released names hold only for a stack that Pulumi made. Use `Workspace.our_files`.
 DEFAULT_DATASTORE = SYSTEM_DATASTORE
 OUR_FILES = our_folder_in(DEFAULT_DATASTORE)
 ASSETS_API = {"api-version": "2023-04-01-preview"}
@@ -180,7 +180,10 @@ class Workspace:
             for name, store in (unless_refused(self.list_datastores) or {}).items():
                 if found.is_at(store.account_name, store.container_name or store.filesystem):
                     return DatastorePath(name, found.path)
-        raise refusal(uri.partition("?")[0], "This is in no datastore. Fetch it with `azcopy`.")
+        raise refusal(
+            uri.partition("?")[0],
+            "This path is in no datastore of the workspace. Fetch it with `azcopy`.",
+        )
 
     def datastore_of(self, uri: str) -> replies.DatastoreProperties:
         """Return the datastore that a URI is in, and refuse if the workspace has none such."""

@@ -47,8 +47,8 @@ class _Source(NamedTuple):
 class Staging:
     """The staging of one version of a data asset.
 
-    Unless it is `thorough`, it takes a manifest and one blob as proof that the version is staged,
-    and doesn't read a large source again.
+    Without `thorough`, a manifest and one blob are taken as proof that the version is staged, and a
+    large source isn't read again.
     """
 
     def __init__(self, workspace: Workspace, asset: AssetVersion, *, thorough: bool) -> None:
@@ -170,7 +170,7 @@ class Staging:
     ) -> None:
         """Refuse blobs that aren't the source's files.
 
-        Once the source `is_known` to have been staged, what others have added is their business.
+        If the source `is_known` to have been staged here, blobs that others added are ignored.
         """
         others = [
             name for name, blob in present.items() if blob.sha256 != contents.digests.get(name, "")

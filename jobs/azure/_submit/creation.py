@@ -59,13 +59,20 @@ def create_job_once(
     if job:
         its_submission = job.properties.recorded.get(_SUBMISSION_PROPERTY)
         if its_submission and its_submission != submission:
-            raise refusal(name, "Another job took this name. Remove `name` to have one made.")
+            raise refusal(
+                name,
+                "Another job took this name. Change `name`, or leave it out to get a generated "
+                "one.",
+            )
         if its_submission or not plan.job.name:  # Nobody else has a name that we made up.
             return job
     if causes and not tries.may_have_worked:
         raise (UnreachableError if is_outage else RefusedError)([*causes, *_remedies(causes)])
     # Not finding the job proves nothing, as a request that timed out may still be carried out.
-    message = "Azure doesn't say, but may have taken the job. Look for it before you submit again."
+    message = (
+        "Azure didn't confirm the request, but may have taken the job. Look for it before you "
+        "submit again."
+    )
     raise UnconfirmedCreationError([Finding(Level.ERROR, name, message), *causes])
 
 
@@ -90,10 +97,10 @@ def _look_for(workspace: Workspace, name: str) -> job_replies.Job | None:
 
 
 def _remedies(causes: list[Finding]) -> list[Finding]:
-    """Return a way round a refusal of a bandit's slack, which Microsoft's schema calls whole."""
+    """Return a remedy if Azure refused a bandit's slack, which its schema types as an integer."""
     if not any(re.search("(?i)slack_?(factor|amount)", cause.message) for cause in causes):
         return []
-    remedy = "If Azure takes no fraction there, use median_stopping or truncation_selection."
+    remedy = "If Azure refuses a fractional slack, use median_stopping or truncation_selection."
     return [Finding(Level.NOTE, "early_termination", remedy)]
 
 

@@ -10,7 +10,7 @@ from azure.core.rest import HttpRequest
 
 from jobs.azure._service import replies, sdk
 from jobs.azure._service.private_network import REGISTRY_FIREWALL, Service
-from jobs.azure._service.session import RETRIES, status_of
+from jobs.azure._service.session import GET_PAST_FIREWALL, RETRIES, status_of
 from jobs.azure._service.workspace import Workspace
 from jobs.azure._submit.uploads import PUSHED_ENVIRONMENT
 from jobs.findings import refusal
@@ -55,7 +55,7 @@ def push_image(workspace: Workspace, plan: Plan, progress: Progress) -> str:
 
 def _firewall_remedy(workspace: Workspace) -> str:
     """Return what to do about the firewall of a registry whose workspace isn't private."""
-    remedy = "Work from a network that it admits, or ask its owner to add yours."
+    remedy = f"{GET_PAST_FIREWALL}."
     if workspace.outputs.made_by_pulumi:
         remedy += " The stack's own registry admits those in network.submitter_ips."
     return f"The registry's firewall doesn't admit your address. {remedy}"

@@ -1,4 +1,4 @@
-"""Keep the links between jobs: the way back on the new job, and the way forward in storage."""
+"""Link jobs: a new job's properties name earlier ones, and a file names a job's successor."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jobs.azure._service.our_files import SYSTEM_DATASTORE
-from jobs.azure._service.signing import is_denial
+from jobs.azure._service.session import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.findings import RefusedError, refusal
 from jobs.plan._files.snapshots import version_of
@@ -56,7 +56,7 @@ class Plans:
 
     @property
     def labels(self) -> dict[str, str]:
-        """What a new job must record for its plan to be found once another is the default."""
+        """The labels by which a job's plan is found, even after the default datastore changes."""
         datastore = self._files.datastores[0]
         return {} if datastore == SYSTEM_DATASTORE else {DATASTORE_PROPERTY: datastore}
 

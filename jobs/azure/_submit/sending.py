@@ -20,7 +20,7 @@ def send_files(
     progress: Progress,
     other_lookups: Sequence[Lookup] = (),
 ) -> list[AnyPlan]:
-    """Send what Azure lacks of the plans' files, once each, and return them naming it there."""
+    """Upload the plans' files that Azure lacks, and return the plans with their Azure paths."""
     jobs = [each for plan in plans for each in plan.all_jobs.values()]
     uploader = Uploader(workspace, progress)
     used = {str(asset): asset for each in jobs for _, asset in assets.used_by(each.job)}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from jobs.azure._service.blobs import Blob, BlobFolder
 from jobs.azure._service.prefetch import Lookup
-from jobs.azure._service.signing import is_denial
+from jobs.azure._service.session import is_denial
 from jobs.azure._service.workspace import Workspace
 from jobs.backend import Aspect
 from jobs.findings import RefusedError
@@ -61,7 +61,7 @@ class Uploader:
                 yield functools.partial(self._present, uri)
 
     def upload(self, plan: Plan) -> Plan:
-        """Upload a job's local inputs, code and environment, and return it naming them in Azure."""
+        """Upload a job's local inputs, code and environment, and return a plan that uses them."""
         job, version = plan.job, plan.versions.environment
         inputs = dict(job.inputs)
         for key, data in job.data_inputs.items():

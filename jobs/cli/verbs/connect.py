@@ -11,7 +11,7 @@ from jobs.cli.terminal import ExitStatus
 
 
 def run(args: argparse.Namespace) -> ExitStatus:
-    # Here a part of the workspace may come from a file, so the client isn't opened on the flags.
+    # The flags may name only part of the workspace, so they go to `connect` and not to the client.
     connection = open_client(argparse.Namespace()).connect(
         args.name,
         resource_group=args.resource_group,

@@ -13,6 +13,6 @@ def run(args: argparse.Namespace) -> ExitStatus:
     cost = client.cost(args.month)
     if args.json:
         terminal.print_json(cost.model_dump(mode="json"))
-    elif not client.is_local:  # There, the client's note has said all.
+    elif not client.is_local:  # For local jobs, the client has noted that they are free.
         print_month(cost)
     return ExitStatus.OK

@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> ExitStatus:
 
 
 def _read_value(args: argparse.Namespace, client: Client) -> str:
-    check_name(args.name)  # Messages have the name, so it must not be a value given by mistake.
+    check_name(args.name)  # Messages repeat the name, which might be a value typed by mistake.
     if args.from_env:
         return _secret_input.from_environment(args.name)
     if sys.stdin and sys.stdin.isatty():

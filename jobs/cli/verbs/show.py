@@ -46,7 +46,7 @@ def _show_curves(client: Client, job: Run, chosen: list[str], scalars: Histories
         if not (chosen or job.metrics or job.has_children):
             scalars = client.scalars(job)
     except RefusedError as refused:  # the status is what matters, and it has been shown
-        if names:  # Otherwise the job may well have none.
+        if names:  # A job with no MLflow metrics may have no curves at all, so it gets a note.
             findings.warn(job.name, f"There are no curves. {refused.findings[0].message}")
         else:
             findings.note(job.name, f"No event files were read. {refused.findings[0].message}")
@@ -57,11 +57,11 @@ def _show_curves(client: Client, job: Run, chosen: list[str], scalars: Histories
     for name in chosen or histories:
         points = curve(histories[name])
         values = [value for _, value in drawable(points)]
-        # A value that never changes has been said in full, unless its curve was asked for.
+        # A value that never changes needs no curve, unless the user asked for one.
         if len(values if chosen else set(values)) > 1:
             curves[name] = points
         elif chosen:
-            findings.note("--metric", f"'{name}' has under two finite values, and so no curve.")
+            findings.note("--metric", f"'{name}' has under two finite values, so it has no curve.")
     print_curves(curves if chosen else dict(list(curves.items())[:_MOST_DRAWN]))
     if not chosen and (len(curves) > _MOST_DRAWN or len(job.metrics or scalars) > _MOST_READ):
         findings.note("", "There are more metrics. Draw one with --metric NAME.")

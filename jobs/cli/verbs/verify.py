@@ -11,7 +11,6 @@ from jobs.cli._client import open_client
 from jobs.cli._following import command_for
 from jobs.cli._signals import exiting_on_termination
 from jobs.cli.terminal import ExitStatus
-from jobs.findings import refusal
 
 _INDENT = " " * 27
 
@@ -39,10 +38,7 @@ def run(args: argparse.Namespace) -> ExitStatus:
 
 def _ask(cost: str) -> bool:
     terminal.say(cost)
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise refusal("--yes", "There is no terminal to ask on. Add this flag to accept the cost.")
-    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)  # noqa: T201
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    return terminal.ask_to_go_on("accept the cost")
 
 
 def _print_outcome(outcome: Outcome, args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Warn of a script that the command runs, and that a node wouldn't find or couldn't start."""
+"""Warn where a node wouldn't find, or couldn't start, a script that the command runs."""
 
 import codecs
 import itertools
@@ -19,7 +19,8 @@ from jobs.plan._command.launchers import is_python, launcher_of, python_target
 from jobs.plan._command.script_files import is_shell_script, read_script
 from jobs.plan._files.ignore import is_clutter, is_secret
 from jobs.plan._files.snapshots import is_executable
-from jobs.plan._files.sources import Sources
+from jobs.plan._files.sources import RESULT_FOLDERS, Sources
+from jobs.spec._script.launch import LAUNCHER_MODULE
 from jobs.spec.document import Document
 from jobs.spec.job import BaseJob
 from jobs.spec.paths import label_of
@@ -36,7 +37,6 @@ _INTERPRETERS = ("Rscript", "julia", "node", "papermill", "perl")
 # These run their program as the shell would. Others, such as `uv run`, have ways of their own.
 _TRANSPARENT_WRAPPERS = {"env", "exec", "nice", "nohup", "time", "timeout"}
 _REPAIRING = ("dos2unix", "find", "perl", "sed", "tr")
-_MADE_BY_AZURE = ("logs", "outputs")
 _MOST_COMPARED = 2000
 
 
@@ -44,7 +44,7 @@ class _Target(NamedTuple):
     """What an invocation runs or needs, as the command spells it."""
 
     word: str
-    # A module, a file that an interpreter, a shell or pip reads, a program, or a folder to go to.
+    # An interpreter reads a "file", a shell a "shell" script, and pip "requirements".
     kind: Literal["module", "file", "shell", "requirements", "program", "folder"]
 
 
@@ -90,7 +90,7 @@ def _targets(call: Invocation, snapshot: "_Snapshot") -> Iterator[_Target]:
             yield _Target(launcher.script, "program")
     elif is_python(program):
         at, is_module = python_target(words, at + 1)
-        if is_module and list(words[at : at + 2]) == ["amlstack_runtime.launch", "--nodes"]:
+        if is_module and list(words[at : at + 2]) == [LAUNCHER_MODULE, "--nodes"]:
             at, is_module = python_target(words, at + 3)
         yield from (_Target(word, "module" if is_module else "file") for word in words[at:][:1])
     elif programs.is_shell(program):
@@ -172,7 +172,7 @@ class _Snapshot:
         return f"{word} isn't executable, so the shell can't start it. {remedy} `chmod +x` on it."
 
     def why_misread(self, path: str, target: _Target) -> str | None:
-        """Return how a script is saved, if a shell or the kernel would misread it for that."""
+        """Return a message if a script's encoding or line ends would break it on Linux."""
         is_read = target.kind in ("shell", "program") and not self._may_be_repaired
         if not is_read or path not in self.code:
             return None
@@ -194,20 +194,20 @@ class _Snapshot:
         if not problems:
             return None
         return (
-            f"{path} {' and '.join(problems)}, which Linux takes for part of the script's words. "
-            f"Save it {' and '.join(problems.values())}."
+            f"{path} {' and '.join(problems)}, which Linux reads as part of the script's "
+            f"commands. Save it {' and '.join(problems.values())}."
         )
 
     # A file that is missing
 
     def why_missing(self, call: Invocation, target: _Target) -> str | None:
-        """Return a message if a node surely lacks the target, with what the snapshot has."""
+        """Return a message if a node surely lacks the target, and name any likely alternative."""
         if call.is_conditional or self._may_have_any_file:
             return None
         if target.kind == "module":
             return self._why_no_module(call, target.word)
         path, word = call.path_of(target.word), target.word
-        if not path or self._has(path) or path.partition("/")[0] in _MADE_BY_AZURE:
+        if not path or self._has(path) or path.partition("/")[0] in RESULT_FOLDERS:
             return None
         if not self.code:
             return self._why_no_code(path)
@@ -215,13 +215,13 @@ class _Snapshot:
         if target.kind == "requirements" and not remedy:
             if not os.path.isfile(self._job_folder / path):  # noqa: PTH113
                 return None
-            remedy = "It lies outside `code`, so move it in there."
+            remedy = "The file is outside the job's `code` folder. Move it into that folder."
         may_be_on_the_path = target.kind == "program" and "/" not in word
         if self._may_have_written(path, remedy) or (may_be_on_the_path and not remedy):
             return None
         if not remedy and all(name.endswith((".yml", ".yaml")) for name in self.code):
             return None  # Job files that were copied without their code are checked as such.
-        remedy = remedy or "A path in the command starts from the top of `code`."
+        remedy = remedy or "Paths in the command are relative to the job's code folder."
         return f"The snapshot has no {path}. {remedy}"
 
     def _why_no_code(self, path: str) -> str | None:
@@ -258,9 +258,9 @@ class _Snapshot:
             inner = stem.removeprefix(f"{top}/")
             if f"{inner}.py" in self.code or f"{inner}/__main__.py" in self.code:
                 name = inner.replace("/", ".")
-                remedy = f"It starts inside the folder {top}, so write `-m {name}`."
+                remedy = f"The job starts inside the folder {top}, so write `-m {name}`."
         elif f"src/{stem}.py" in self.code and not may_be_elsewhere and not is_installable:
-            remedy = f"It has src/{stem}.py, so set `code` to that src folder."
+            remedy = f"It has src/{stem}.py, so set the job's `code` to that src folder."
         elif f"{top}/__init__.py" in self.code and not remedy:
             remedy = self._counterpart(f"{stem}.py", call) or f"Its package {top} has no such file."
         if not remedy or self._may_have_written(f"{stem}.py", remedy):
@@ -296,11 +296,17 @@ class _Snapshot:
         for count in range(1, len(parts) + 1):
             entry = self._root.joinpath(*parts[:count])
             if is_clutter(entry, is_folder=entry.is_dir()):
-                return f"{entry.name} is never sent. Put what it holds in the job's environment."
+                return (
+                    f"{entry.name} is never uploaded. Install what the job needs from it in the "
+                    "job's environment."
+                )
             if is_secret(entry, is_folder=entry.is_dir()):
-                return "It is left out as a secret. Use `environment_variables` for what isn't one."
+                return (
+                    "It is left out as a secret. Pass secrets with --secret, and other settings "
+                    "with --var or `environment_variables`."
+                )
         if (self._root / path).is_dir() and not any((self._root / path).iterdir()):
-            return "An empty folder isn't sent. Make it in the command, with `mkdir -p`."
+            return "An empty folder isn't uploaded. Make it in the command, with `mkdir -p`."
         return "An ignore file leaves it out. Remove that rule from .amlignore or .gitignore."
 
     def _counterpart(self, path: str, call: Invocation, is_folder: bool = False) -> str | None:
@@ -308,7 +314,7 @@ class _Snapshot:
         names = list(self.code)
         if is_folder:
             if self._root and path == self._root.name:
-                return f"The job starts inside the folder {path}, so leave out the change to it."
+                return f"The job starts inside the folder {path}, so leave out the `cd` to it."
             names = sorted({posixpath.dirname(name) for name in names} - {""})
         name = posixpath.basename(path).lower()
         same = [each for each in names if posixpath.basename(each).lower() == name]
@@ -323,7 +329,7 @@ class _Snapshot:
 
 
 def _only_starts_a_shell(call: Invocation) -> bool:
-    """Return whether it runs code whose commands follow as invocations, or activates a Python."""
+    """Return whether a call only activates a Python, or runs shell code that we follow anyway."""
     words, at = call.words, programs.program_position(call.words)
     if call.program in ("source", ".", "eval"):
         return bool(ACTIVATION.search(" ".join(words)))

@@ -21,8 +21,8 @@ def check_inputs(job: BaseJob, document: Document, findings: Findings) -> None:
         if remedy:
             findings.warn(
                 document.where("inputs", key),
-                f"Input '{key}' has the type {data.type}, but {path} has no file {name}, without "
-                f"which Azure can't read it as one. {remedy}",
+                f"Input '{key}' has the type {data.type}, but {path} has no file {name}, which "
+                f"Azure needs for that type. {remedy}",
             )
 
 

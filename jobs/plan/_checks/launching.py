@@ -17,13 +17,12 @@ from jobs.plan._command.invocations import (
 )
 from jobs.plan._command.launchers import Launcher, find_launcher, is_python, launcher_of
 from jobs.plan._files.tree import Tree
-from jobs.spec._script.launch import runs_shell_code
+from jobs.spec._script.launch import LAUNCHER_MODULE, runs_shell_code
 from jobs.spec.job import BaseJob
 
 _OWN_NODE = re.compile(rf"(localhost|127(\.\d+){{3}}|0\.0\.0\.0|\[?::1\]?|{OWN_HOST})(:[^:]*)?")
 _FIXED_ADDRESS = re.compile(r"\d+(\.\d+){3}(:[^:]*)?")
 _HOSTS_OF_MPI = ("H", "host", "hosts", "hostfile", "f", "machinefile", "host_discovery_script")
-_OUR_LAUNCHER = "amlstack_runtime.launch"
 
 
 class Mistake(NamedTuple):
@@ -31,7 +30,7 @@ class Mistake(NamedTuple):
 
     call: Invocation
     message: str
-    # A launcher that is started for each process, one told of another count of nodes, or any other.
+    # "repeated": a launcher is started for each process. "nodes": its count of nodes is wrong.
     kind: Literal["repeated", "nodes", "other"] = "other"
     is_first: bool = False  # whether it is about the first launcher in the command's own text
 
@@ -43,7 +42,7 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
     found = [(call, launcher) for call, launcher in started if launcher]
     typed = find_launcher(filled_command(job) or "")
     first = next((call for call, _ in found if typed and not call.script), None)
-    if typed and not first:  # It is where we don't follow the command, as in a here-document.
+    if typed and not first:  # The launcher is in a part that we skip, such as a here-document.
         first = Invocation([])
         found.insert(0, (first, _as_typed(typed, job)))
     spans_nodes = any(_seems_to_span_nodes(launcher) for _, launcher in found)
@@ -54,7 +53,8 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
         if job.processes_per_node > 1:
             repeated = (
                 f"{launcher.name} starts a node's processes itself, and would be started "
-                f"{job.processes_per_node} times on each. Set process_count_per_instance to 1."
+                f"{job.processes_per_node} times on each node. Set process_count_per_instance to "
+                "1."
             )
             yield Mistake(call, repeated, "repeated")
         elif spans_nodes and may_work_alone and not _seems_to_span_nodes(launcher):
@@ -80,7 +80,7 @@ def find_mistakes(job: BaseJob, code: Tree, gpus: int | None) -> Iterator[Mistak
 
 
 def _as_typed(typed: Launcher, job: BaseJob) -> Launcher:
-    """Return a launcher of which only the flags are known, and the job's own PET_NNODES."""
+    """Return a launcher with only its count of nodes, which is unknown if PET_NNODES is set."""
     nodes = typed.nodes if "PET_NNODES" not in job.environment_variables else None
     return Launcher(typed.name, {"nnodes": str(nodes)}, is_complete=False)
 
@@ -94,11 +94,17 @@ def _seems_to_span_nodes(launcher: Launcher) -> bool:
 def _about_standalone(launcher: Launcher, others: Sequence[Launcher], job: BaseJob) -> str:
     otherwise = "To train on one node, use --nodes 1."
     if any(_seems_to_span_nodes(each) and not each.has("standalone") for each in others):
-        otherwise = "For a step that each node takes alone, give it --nnodes 1."
+        otherwise = "If each node is meant to run this part alone, give it --nnodes 1."
+    return (
+        f"{_why_standalone_fails(launcher, job)} Remove --standalone and any --nnodes, as amlstack "
+        f"already gives it the job's nodes. {otherwise}"
+    )
+
+
+def _why_standalone_fails(launcher: Launcher, job: BaseJob) -> str:
     return (
         f"With --standalone, {launcher.name} looks for its peers on its own node, so the "
-        f"{job.nodes} nodes would never meet. Remove --standalone and any --nnodes, as it is told "
-        f"of the job's nodes anyway. {otherwise}"
+        f"{job.nodes} nodes would never meet."
     )
 
 
@@ -107,14 +113,15 @@ def _without_the_launcher(launcher: Launcher, job: BaseJob) -> str:
     if not runs_shell_code(job):
         return "Run the script with `python`, and let the distribution start its processes."
     if launcher.name in launchers.DEEPSPEED:
-        return "Start the same script with `torchrun`, which is told of the job's nodes."
+        return "Start the same script with `torchrun`, which gets the job's nodes from amlstack."
     return (
-        "Start the script with `torchrun`, or if it calls MPI, use a job file's mpi distribution."
+        "Start the script with `torchrun`. If it calls MPI, use a job file with `distribution: "
+        "{type: mpi}` instead."
     )
 
 
 def _how_to_tell(launcher: Launcher, remedies: Mapping[str, str]) -> str:
-    """Return how to give a launcher these flags, each of which has its remedy with a variable.
+    """Return the advice to give a launcher these flags. `remedies` spells each with a variable.
 
     Passing a variable is no use where shell code has overwritten it, so that must go first.
     """
@@ -139,15 +146,18 @@ def _wrong_node_count(launcher: Launcher, job: BaseJob) -> str | None:
         return None
     flag = "--num_machines" if launcher.name in launchers.ACCELERATE else "--num_nodes"
     flag = "--nnodes" if launcher.name in launchers.TORCH else flag
-    message = f"{launcher.name} is told of {told} node(s), but the job has {job.nodes}. "
+    message = f"{launcher.name} is set up for {told} node(s), but the job has {job.nodes}. "
     if runs_shell_code(job) and launcher.variables.get("NNODES", "") == str(told):
         message += _how_to_tell(launcher, {flag.removeprefix("--"): f"{flag} $NNODES"})
     elif runs_shell_code(job):
-        message += f"Give it {flag} $NNODES, which follows --nodes."
+        message += f"Give it {flag} $NNODES, so that --nodes sets both."
     elif "num_machines" in job.inputs:
-        message += f"Give it {flag} ${{{{inputs.num_machines}}}}, which follows --nodes."
+        message += f"Give it {flag} ${{{{inputs.num_machines}}}}, so that --nodes sets both."
     else:
-        message += f"Give it {flag} {job.nodes}, or an input num_machines, which follows --nodes."
+        message += (
+            f"Give it {flag} {job.nodes}. To have --nodes set both, pass it an input named "
+            "num_machines instead."
+        )
     return message + (" Remove --standalone too." * (launcher.has("standalone") and job.nodes > 1))
 
 
@@ -186,16 +196,15 @@ def _why_nodes_stay_apart(
         master = "master_addr" if launcher.has("master_addr") else None
         return _check_meeting(launcher, job, master, "node_rank")
     return (
-        f"{launcher.name} starts the processes of all its hosts, and each of the {job.nodes} nodes "
-        f"would start it. {_without_the_launcher(launcher, job)}"
+        f"{launcher.name} starts the processes on all hosts itself, but each of the {job.nodes} "
+        f"nodes would run it. {_without_the_launcher(launcher, job)}"
     )
 
 
 def _check_torchrun(launcher: Launcher, job: BaseJob) -> str | None:
     if launcher.has("standalone"):
         return (
-            f"With --standalone, {launcher.name} looks for its peers on its own node, so the "
-            f"{job.nodes} nodes would never meet. Give it {_remedy(job, 'master_addr')} and "
+            f"{_why_standalone_fails(launcher, job)} Give it {_remedy(job, 'master_addr')} and "
             f"{_remedy(job, 'node_rank')} instead."
         )
     backend = launcher.flags.get("rdzv_backend", "static")
@@ -222,8 +231,9 @@ def _check_accelerate(launcher: Launcher, job: BaseJob, gpus: int | None) -> str
         )
         unless = "" if is_sure else ", unless each has exactly one GPU"
         return (
-            f"{launcher.name} isn't told of the job's {job.nodes} nodes, so they wouldn't train "
-            f"together{unless}. Give it {'$ACCELERATE_FLAGS' if runs_shell_code(job) else flags}."
+            f"{launcher.name} isn't told that the job has {job.nodes} nodes, so they wouldn't "
+            f"train together{unless}. Give it "
+            f"{'$ACCELERATE_FLAGS' if runs_shell_code(job) else flags}."
         )
     is_deepspeed = launcher.has("use_deepspeed") or _type_of(launcher) == "DEEPSPEED"
     over_ssh = is_deepspeed and launcher.flags.get("deepspeed_multinode_launcher") != "standard"
@@ -280,7 +290,7 @@ def _shown(address: str) -> str:
 
 
 def _remedy(job: BaseJob, flag: str) -> str:
-    """Return a flag with the variables in which the job's distribution has its value."""
+    """Return a flag, with the variables that hold its value under the job's distribution."""
     is_mpi = job.layout.distribution == "mpi"
     if flag.endswith("_rank"):
         return f"--{flag} {'$OMPI_COMM_WORLD_RANK' if is_mpi else '$NODE_RANK'}"
@@ -297,7 +307,7 @@ def _wrong_variables(call: Invocation, job: BaseJob) -> Iterator[str]:
     if is_alone or not is_python(call.program) or "pip" in call.words:
         return
     if job.layout.distribution == "pytorch":
-        remedy = "Remove that, as the distribution sets it."
+        remedy = "Don't set it, as the job's distribution does so."
     else:
         remedy = "Use `distribution: {type: pytorch}`, which sets it."
     address = call.variables.get("MASTER_ADDR", "")
@@ -315,10 +325,10 @@ def _wrong_variables(call: Invocation, job: BaseJob) -> Iterator[str]:
 
 
 def _wrong_count_for_our_launcher(call: Invocation, job: BaseJob) -> str | None:
-    told = re.search(rf" -m {_OUR_LAUNCHER} --nodes (\d{{1,9}}) ", " ".join(call.words))
+    told = re.search(rf" -m {LAUNCHER_MODULE} --nodes (\d{{1,9}}) ", " ".join(call.words))
     if not told or int(told[1]) == job.nodes or job.count_input("num_machines") == int(told[1]):
         return None  # An input that disagrees with the nodes has been reported as such.
     return (
-        f"{_OUR_LAUNCHER} is told of {told[1]} node(s), but the job has {job.nodes}. "
-        "Give it --nodes ${{inputs.num_machines}}, with an input of that name."
+        f"{LAUNCHER_MODULE} is set up for {told[1]} node(s), but the job has {job.nodes}. Give it "
+        "--nodes ${{inputs.num_machines}}, with an input of that name."
     )

@@ -5,7 +5,7 @@ import re
 from jobs.spec._script.launch import EXPORTING
 from jobs.spec.job import BaseJob
 
-# It stands for a count of processes that follows from GPUs whose number we aren't told.
+# This stands for a count of processes that depends on an unknown number of GPUs.
 _SOME = "some"
 
 

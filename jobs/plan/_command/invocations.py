@@ -28,7 +28,7 @@ from jobs.spec.text import decode
 
 OWN_HOST = f"{UNKNOWN}hostname"  # the name or the address of whichever node asks
 _WORK_OF_A_COMMAND = 1024
-_WORK_OF_PARSING = MAX_WORK // LARGEST_SCRIPT  # one character, of code that is given as text
+_WORK_OF_PARSING = MAX_WORK // LARGEST_SCRIPT  # for each character of `eval` or `bash -c` code
 # Azure, MPI or the image may have set these, so `${NAME:-default}` needn't give its default.
 _SET_ON_A_NODE = re.compile(
     r"(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)|MASTER_\w+|TF_CONFIG|HOME|PATH|PWD|USER"
@@ -51,7 +51,7 @@ class Invocation:
     folder: str = "."  # where it runs, from the top of the snapshot
     written: Sequence[str] = ()  # the files to which its output goes
     is_conditional: bool = False  # whether some node, or every node, may skip it
-    script: str | None = None  # the snapshot's shell script that has it, unless the command does
+    script: str | None = None  # the shell script that starts it, or None for the command itself
     line: int = 1
     hidden_by: HiddenBy | None = None  # what would keep its failure from failing the job
 
@@ -193,7 +193,7 @@ class _Walk:
 
     def _run_function(self, name: str, arguments: list[str], state: ShellState) -> None:
         outer, text = state.arguments, state.text
-        # It may come from another file, so its commands are placed at the line that calls it.
+        # A function may come from another file, so its commands get the line of the call.
         state.arguments, state.text = [UNKNOWN, *arguments], ""
         self._run(state.functions[name], state)
         state.arguments, state.text = outer, text

@@ -23,7 +23,7 @@ DEEPSPEED = ("deepspeed", "deepspeed.launcher.runner")
 FABRIC = ("fabric run",)
 MPI = ("horovodrun", "mpiexec", "mpirun")
 _LAUNCHERS = (*TORCH, *ACCELERATE, *DEEPSPEED, *FABRIC, *MPI)
-# The flags that take no value, which no launcher spells as another spells one that does.
+# The flags that take no value. No launcher has a flag of the same name that does take one.
 _SWITCHES = frozenset(
     """bind_cores_to_rank cpu debug downcast_bf16 dynamo_use_dynamic dynamo_use_fullgraph
     dynamo_use_regional_compilation enable_cpu_affinity force_multi fp8_use_autocast_during_eval m
@@ -31,7 +31,7 @@ _SWITCHES = frozenset(
     same_network save_pid standalone tpu tpu_cluster tpu_use_sudo use_deepspeed use_env use_fsdp
     use_megatron_lm use_parallelism_config virtual_local_rank""".split()  # noqa: SIM905
 )
-# torchrun takes any start of one of these flags for it, and its default from PET_ and its name.
+# torchrun accepts any prefix of these flags, and reads their defaults from PET_NNODES and so on.
 _TORCH_FLAGS = (
     "nnodes", "nproc_per_node", "node_rank", "master_addr", "rdzv_backend", "rdzv_endpoint",
     "standalone", "module", "no_python",
@@ -62,7 +62,7 @@ class Launcher:
 
     @property
     def nodes(self) -> int | None:
-        """The number of nodes that it is told of, or None if a variable or a file has it."""
+        """The number of nodes that it is set up for, or None if a variable or a file has it."""
         names = ("nnodes", "num_machines", "num_nodes")
         if not self.has(*names) and self.name in (*TORCH, *FABRIC) and self.is_complete:
             return 1
@@ -129,7 +129,7 @@ def _is_plain(word: str) -> bool:
 
 
 def _find_in(words: Sequence[str]) -> tuple[int, Launcher | None]:
-    """Return the launcher in a simple command, after the position of the word that starts it."""
+    """Return the position of the launcher's first word in a simple command, and the launcher."""
     program = programs.program_position(words)
     if programs.wrappers_in(words) & {"command", *programs.DECLARING}:  # as in `command -v`
         return program, None
@@ -179,7 +179,7 @@ def _full_name(launcher: str, flag: str) -> str:
 
 
 def _with_config_file(launcher: Launcher, call: Invocation, code: Tree) -> Launcher:
-    """Return accelerate's launcher with the keys of its config file, over which its flags win."""
+    """Return accelerate's launcher with its config file's keys as the defaults of its flags."""
     file = code.get(call.path_of(launcher.flags["config_file"]) or "")
     try:
         config = read_document(file, Findings()) if file else None

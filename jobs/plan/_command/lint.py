@@ -39,8 +39,9 @@ def lint_command(command: str, document: Document, findings: Findings) -> None:
     for match in _outside_quotes(_LOOKALIKE, command):
         refuse(
             match[0],
-            f"The command has the character {unicodedata.name(match[0])}, which the shell takes "
-            "for a letter. Retype it as a plain one, or quote it.",
+            f"The command has the character {unicodedata.name(match[0])}, which the shell treats "
+            "as an ordinary letter. Retype it as a plain space, quote or hyphen, or put it in "
+            "quotes.",
         )
     for match in _outside_quotes(_FLAG_ON_ITS_OWN_LINE, command):
         refuse(
@@ -51,8 +52,8 @@ def lint_command(command: str, document: Document, findings: Findings) -> None:
     for match in _outside_quotes(_FOLDED_BACKSLASH, command):
         refuse(
             match[1],
-            f"The backslash before {match[1]} would make a space part of it{joined}. "
-            "Remove the backslash.",
+            f"The backslash before {match[1]} would make the space after it part of that "
+            f"flag{joined}. Remove the backslash.",
         )
 
 
@@ -66,8 +67,8 @@ def _why_a_shell_misreads(command: str) -> str | None:
         )
     if any(_outside_quotes(_WINDOWS_LINE_END, command)):
         return (
-            "The command has Windows line ends (CRLF), which Linux takes for part of its words. "
-            "Give it on one line, or with LF line ends."
+            "The command has Windows line ends (CRLF), which Linux reads as part of its "
+            "arguments. Give it on one line, or with LF line ends."
         )
     return None
 

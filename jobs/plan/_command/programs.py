@@ -101,7 +101,7 @@ def shell_calls(words: Sequence[str]) -> Iterator[ShellCall]:
     program, end = program_position(words), len(words)
     for position, word in enumerate(words[: program + 1]):
         name = program_name(word)
-        is_the_users_own = "/" in word and not word.startswith("/")  # as is scripts/eval
+        is_the_users_own = "/" in word and not word.startswith("/")  # such as scripts/eval
         if name in _RUN_THEIR_ARGUMENTS and not is_the_users_own:
             # What follows parallel's ::: is data, which it quotes.
             last = words.index(":::") if name == "parallel" and ":::" in words else end

@@ -10,7 +10,7 @@ LARGEST_SCRIPT = 64 * 1024
 
 
 def read_script(code: Mapping[str, Path], path: str | None) -> bytes | None:
-    """Return the bytes of a file of the snapshot, unless it lacks it or that is no small file."""
+    """Return the bytes of a snapshot's file, or None if it is missing or too large."""
     file = code.get(path or "")
     return file.read_bytes() if file and file.stat().st_size <= LARGEST_SCRIPT else None
 

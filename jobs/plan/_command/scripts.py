@@ -18,6 +18,7 @@ from jobs.plan._command.shell_code import (
     check_failure_shows,
     runs_own_python,
 )
+from jobs.plan._files.sources import RESULT_FOLDERS
 from jobs.plan._files.tree import Tree
 from jobs.plan._packages.commands import Commands
 from jobs.spec._script.arguments import key_of
@@ -31,7 +32,7 @@ _DISTRIBUTED_CODE = re.compile(
     rb"|pytorch_accelerated|transformers|trl)\b"
 )
 _UNPACKING = ("curl", "git", "tar", "unzip", "wget")  # These make files that they don't name.
-_ON_EVERY_NODE = (".", "logs", "outputs")
+_ON_EVERY_NODE = (".", *RESULT_FOLDERS)
 _OF_THE_SYSTEM = re.compile(r"/(bin|dev|etc|lib|proc|sys|usr)(/.*)?|/(tmp/?)?")
 
 
@@ -39,11 +40,18 @@ def check_script(request: Request, job: BaseJob, code: Tree, findings: Findings)
     """Check that a script is uploaded, that its paths exist on a node, and that it uses ranks."""
     script = Entry.of(request)
     if script.file and script.file not in code.values():
-        findings.refuse(request.job, "The script is ignored. Name it after a ! in .amlignore.")
+        findings.refuse(
+            request.job,
+            "The script is ignored, so a node wouldn't have it. Remove the rule that matches it "
+            f"from .amlignore or .gitignore, or add the line !{script.file.name} there.",
+        )
         return
-    about_code = f"Its code is {script.code}, with {len(_own_files(code))} file(s)."
+    about_code = f"The job's code is {script.code}, with {len(_own_files(code))} file(s)."
     if not script.code:
-        about_code = f"It has no code, as {script.folder} is never sent. --set code=DIR gives some."
+        about_code = (
+            f"The job has no code, as a personal folder such as {script.folder} is never "
+            "uploaded. To upload a project's folder, add --set code=DIR."
+        )
     findings.note(request.job, about_code)
     for key, value in job.inputs.items():
         remedy = _remedy_for_path(key, value, script, code) if isinstance(value, str) else None
@@ -90,8 +98,9 @@ def _check_shell_code(
     if job.processes_per_node == 1 and not any(may_hide_a_launcher(call, code) for call in calls):
         findings.note(
             request.job,
-            "It has no launcher, so each node runs one process, however many GPUs it has. For one "
-            "on each GPU, write torchrun in place of python, or submit the Python script itself.",
+            "The command has no launcher, so each node runs one process, however many GPUs it "
+            "has. For one process on each GPU, write torchrun in place of python, or submit the "
+            "Python script itself.",
         )
     scripts = (read_script(code, call.script) or b"" for call in calls)
     return "RANK" not in entry.text and not any(b"RANK" in script for script in scripts)
@@ -100,7 +109,7 @@ def _check_shell_code(
 def _typed_arguments(
     job: BaseJob, calls: Sequence[Invocation], code: Tree
 ) -> Iterator[tuple[str, str]]:
-    """Yield a name for each argument that `--command` itself gives its first script, and its text.
+    """Yield a name and the text of each argument that `--command` gives its first script.
 
     What an earlier program may have made is left out, and so are the arguments of later scripts.
     """
@@ -155,10 +164,10 @@ def _remedy_for_path(
     if whole.is_relative_to(script.folder):
         name = whole.relative_to(script.folder).as_posix()
         if is_on_a_node(name):
-            return f"There it is {name}, so give that."
+            return f"The job's code has it as {name}, so give that path."
     if is_typed:
         return (
-            f"Write ${{{{inputs.{key}}}}} in its place and add --data {key}=PATH, or for writing "
-            f"${{{{outputs.{key}}}}}."
+            f"Write ${{{{inputs.{key}}}}} in its place and add --data {key}=PATH. If the job "
+            f"writes there, use ${{{{outputs.{key}}}}} instead."
         )
-    return f"Pass it with --data {key}=PATH, or for writing with --output {key}."
+    return f"Pass it with --data {key}=PATH, or with --output {key} if the job writes there."

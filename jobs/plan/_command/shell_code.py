@@ -27,8 +27,8 @@ _MAY_PASS_A_FAILURE_ON = re.compile(r"\$\{?\?|\bwait\b|\bexit\b(?! +0)")
 _MARK = "amlstack-argument"
 _MODULE_ENDS = (".py", "/__main__.py")
 _PLACE_THEM = (
-    "Write them in the command, with ${{inputs.NAME}}, ${{outputs.NAME}} or "
-    "${{search_space.NAME}} for those of --data, --output and --sweep."
+    "Write them in the command where they belong, with ${{inputs.NAME}} for --data, "
+    "${{outputs.NAME}} for --output and ${{search_space.NAME}} for --sweep."
 )
 
 
@@ -60,7 +60,10 @@ def check_failure_shows(
         is_handled = _MAY_PASS_A_FAILURE_ON.search("\n".join([rest, *others]))
         if call.hidden_by == "pipe" and "PIPESTATUS" not in everything:
             cause = "A pipe has the exit status of its last program"
-            remedy = "Put `set -o pipefail` before the pipe, or remove it: the log has all output."
+            remedy = (
+                "Put `set -o pipefail` before the pipe, or remove the pipe, as the job's log "
+                "keeps all output anyway."
+            )
         elif call.hidden_by == "statement" and (launched or call is training[-1]):
             if is_handled or re.search(r"\btrap\b.*\bERR\b", everything):
                 continue
@@ -78,15 +81,15 @@ def check_failure_shows(
 def check_arguments_arrive(
     request: Request, entry: Entry, job: CommandJob, code: Tree, findings: Findings
 ) -> None:
-    """Report words that are added at the end of shell code, where the training won't get them."""
+    """Report arguments that are added at the end of shell code, but won't reach the training."""
     placed = {slot.name for slot in expressions.slots(entry.text)}
     if not request.arguments and named_keys(request) <= placed:
         return
     if not _ends_in_a_program(entry.text):
         findings.refuse(
             request.job,
-            "Arguments are added at its end, which is a pipe, a comment or the end of a statement. "
-            f"{_PLACE_THEM}",
+            "Arguments are added at the end of the command, but it ends in a pipe, a comment or a "
+            f"finished statement. {_PLACE_THEM}",
         )
         return
     calls = find_invocations(job.replace(command=f"{entry.start} {entry.text} {_MARK}"), code)
@@ -104,8 +107,8 @@ def check_arguments_arrive(
         report = findings.warn if is_a_mistake else findings.note
         report(
             request.job,
-            f"Arguments are added at its end, so they go to {_name_of(last)} and not to "
-            f"{_name_of(earlier[-1])}. {_PLACE_THEM if is_a_mistake else ''}".strip(),
+            f"Arguments are added at the end of the command, so they go to {_name_of(last)} and "
+            f"not to {_name_of(earlier[-1])}. {_PLACE_THEM if is_a_mistake else ''}".strip(),
         )
 
 
@@ -118,8 +121,9 @@ def _why_a_shell_drops_them(call: Invocation, code: Tree) -> str | None:
         if text and text != _MARK and not re.search(r"\$\{?0", text):
             is_lost = words[given.code.stop] == _MARK or not _reads_arguments(text, code)
             message = (
-                f"Arguments are added at its end, where `{call.program} -c` doesn't pass them all "
-                """on. Run the program directly, or write: bash -c 'PROGRAM "$@"' bash"""
+                f"Arguments are added at the end of the command, where `{call.program} -c` "
+                "doesn't pass them all on. Run the program directly, or write: bash -c 'PROGRAM "
+                '"$@"\' bash'
             )
             return message if is_lost else None
     path = call.path_of(file or "")
@@ -129,8 +133,8 @@ def _why_a_shell_drops_them(call: Invocation, code: Tree) -> str | None:
     if _reads_arguments(decode(content, errors="replace"), code):
         return None
     return (
-        f"{path} never reads its arguments, so it ignores those of --data, --output, "
-        '--sweep and --. Pass them on, as in: torchrun train.py "$@"'
+        f"{path} never reads its arguments, so it ignores those from --data, --output and "
+        '--sweep, and those after --. Pass them on, as in: torchrun train.py "$@"'
     )
 
 

@@ -89,7 +89,7 @@ def _is_safe_to_paste(text: str, place: Place) -> bool:
 
 
 def _stays_text(text: str, place: Place) -> bool:
-    """Return whether text that Azure alone pastes is safe, if only thanks to the quotes there."""
+    """Return whether Azure can paste a text safely, given the quotes around its place."""
     escapes = None if place.is_code else _ESCAPES_QUOTES.get(place.quoting)
     return not escapes.search(text) if escapes else _is_safe_to_paste(text, place)
 
@@ -97,7 +97,7 @@ def _stays_text(text: str, place: Place) -> bool:
 def _check_value(
     slot: expressions.Slot, text: str, place: Place, document: Document, findings: Findings
 ) -> None:
-    """Refuse a value where a variable can't keep it text, and warn of quotes that won't work."""
+    """Refuse a value that even a variable can't protect, and warn of quotes that won't work."""
     where = document.where("inputs", slot.name)
     in_command = document.where_in_text(("command",), f"inputs.{slot.name}")
     has = "shell syntax" if _SHELL_SYNTAX.search(text) else "a space"
@@ -112,14 +112,15 @@ def _check_value(
     elif place.quoting is Quoting.ESCAPED:
         findings.refuse(
             where,
-            f"{problem} is escaped, in the single quotes of $'...', or in a quoted here-document. "
-            "Put it in double quotes.",
+            f"{problem} is after a backslash, inside $'...' or in a quoted here-document, where "
+            f"no variable can carry the value. Put {slot} in double quotes instead.",
         )
     elif place.quoting in _UNQUOTED and (remedy := _remedy_for_own_quotes(slot, text)):
         findings.warn(
             where,
-            f"The value of '{slot.name}' has quotes of its own. They reach the program as text "
-            f"and group nothing, where with `az ml` the shell would act on them. {remedy}",
+            f"The value of '{slot.name}' has quotes of its own. amlstack passes them to the "
+            "program as text, whereas under `az ml` the shell would use them to group words. "
+            f"{remedy}",
         )
 
 
@@ -133,22 +134,25 @@ def _remedy_for_own_quotes(slot: expressions.Slot, text: str) -> str | None:
     if not has_quotes or (len(words) == len(text.split()) and not _QUOTED_WORD.search(text)):
         return None
     if len(words) == 1 and text[0] == text[-1] and text[0] in "'\"":
-        return f'Write "{slot}" in the command, and give it as: {words[0]}'
-    return f'If it is one argument, write "{slot}" in the command. If not, give each its own input.'
+        return f'Write "{slot}" in the command, and give the value as: {words[0]}'
+    return (
+        f'If it is one argument, write "{slot}" in the command. If it is several, give each its '
+        "own input."
+    )
 
 
 def _check_choices(name: str, place: Place, document: Document, findings: Findings) -> None:
     """Refuse a sweep's unsafe choices. Azure pastes each itself, so none can be in a variable."""
     choices = list(document.texts("search_space", name, "values"))
     remedy = (
-        "Azure pastes it as it is, and no kind of quotes keeps all these values text. Sweep plain "
-        "names, and have the script look up the value for each."
+        "Azure pastes each value into the command unchanged, and neither single nor double quotes "
+        "protect all of them. Sweep plain names, and have the script look up the value for each."
     )
     for quoting in (Quoting.DOUBLE, Quoting.SINGLE):  # If both will do, the latter is named.
         if not any(_ESCAPES_QUOTES[quoting].search(text) for _, text in choices):
             remedy = (
-                f"Put its expression in {quoting.name.lower()} quotes and outside `sh -c`, or "
-                "pass a plain name for it."
+                f"Put its expression in {quoting.name.lower()} quotes and outside `sh -c`. Or "
+                "sweep plain names, and have the script look up the value for each."
             )
     for at, text in choices:
         if not _stays_text(text, place):
@@ -168,8 +172,8 @@ def _check_file_name(
         findings.warn(
             document.where("inputs", slot.name),
             f"The path that Azure pastes for '{slot.name}' ends with the file's name, which the "
-            f"shell would split or read as code. Write '{slot}' in single quotes and outside "
-            "`sh -c`, or rename the file.",
+            f"shell would split or read as code. Write '{slot}', with those single quotes and "
+            "outside `sh -c`, or rename the file.",
         )
 
 

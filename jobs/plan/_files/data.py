@@ -35,7 +35,7 @@ class LocalData:
         listing = self.listing
         kinds = [
             ("named like secrets", set(map(_secret_part, self.secrets)), "Rename any that is data"),
-            ("dangling links or no regular files", listing.irregular, "Fix or remove them"),
+            ("dangling links or special files", listing.irregular, "Fix or remove them"),
             ("links to a folder that contains them", listing.loops, "Link to what the job needs"),
             ("folders that can't be read", listing.unreadable, "Check their permissions"),
         ]
@@ -43,7 +43,7 @@ class LocalData:
             Finding(
                 Level.NOTE,
                 where,
-                f"Left out of the version and the upload of {self.root}, as {kind}: "
+                f"Left out of the version and the upload of {self.root}, as they are {kind}: "
                 f"{name_some(sorted(names))}. {remedy}.",
             )
             for kind, names, remedy in kinds
@@ -71,7 +71,7 @@ def data_files(root: Path) -> Tree:
 def check_data(root: Path, where: str, findings: Findings) -> None:
     """Refuse a maze of links, warn of data with no files, and note what is left out.
 
-    Large data has its notes when it is sent.
+    Data with very many files gets its notes only when it is uploaded.
     """
     try:
         data = list_data(root, quickly=True)
@@ -89,7 +89,7 @@ def check_data(root: Path, where: str, findings: Findings) -> None:
 
 
 def _secret_part(name: str) -> str:
-    """Return a relative path as far as its first name that is a secret's, or else ""."""
+    """Return a relative path up to its first part that is named like a secret, or else ""."""
     parts = name.split("/")
     for count, part in enumerate(parts, start=1):
         if is_never_data(part):

@@ -14,6 +14,8 @@ from jobs.plan._files.credentials import is_credential_path, is_settings_with_lo
 from jobs.spec.text import decode
 
 ACCEPT_FILE = ".amlaccept"  # Accepting a warning mustn't give the code a new version.
+# For remedies. Whoever adds an .amlignore unwarned would upload all that .gitignore kept back.
+IGNORE_FILE_HINT = ".gitignore (or .amlignore, which replaces it)"
 CLUTTER = (".git", ".amlstack", "__pycache__", ".DS_Store")
 # These are also left out of data, so adding a name here would change versions that users have.
 _SECRET_NAME = re.compile(

@@ -37,8 +37,8 @@ def can_layer(job: BaseJob, findings: Findings) -> bool:
     ):
         findings.refuse(
             "--requirements",
-            "It layers only on an image or a local build context. Add the packages to the job's "
-            "environment, or start its command with `pip install`.",
+            "Packages can be added only to an `image` with no conda file, or to a local `build`. "
+            "Add the packages to the job's environment, or start its command with `pip install`.",
         )
         return False
     return True
@@ -46,7 +46,7 @@ def can_layer(job: BaseJob, findings: Findings) -> bool:
 
 @contextlib.contextmanager
 def with_generated(job: BaseJob, code: Tree | None) -> Iterator[Tree | None]:
-    """Yield a job's code, with the files that we write for a prompt flow, which last the block."""
+    """Yield a job's code with the files that we write for a prompt flow, which are temporary."""
     if code is None or not isinstance(job, FlowJob):
         yield code
         return
@@ -60,7 +60,7 @@ def with_generated(job: BaseJob, code: Tree | None) -> Iterator[Tree | None]:
 def layered(
     environment: Environment | str | None, files: Tree | None, requirements: str | None
 ) -> Iterator[tuple[Environment | str | None, Tree | None]]:
-    """Yield the environment and its files with the layer added. They last as long as the block."""
+    """Yield the environment and its files with the layer added. The new files are temporary."""
     if requirements is None or not isinstance(environment, Environment):
         yield environment, files
         return

@@ -83,9 +83,9 @@ def _reach_folders(
         if entries_left < 0:
             raise refusal(
                 str(root),
-                f"Links in {root} lead to the same folders by so many paths that it would be over "
-                f"{MAX_REPEATS} times its size. Remove some, such as those on the way to "
-                f"{Path(prefix)}.",
+                f"Links in {root} lead to the same folders by so many paths that following them "
+                f"all would give over {MAX_REPEATS} times as many entries as are on disk. Remove "
+                f"some links, such as those on the way to {Path(prefix)}.",
             )
         reached.append((prefix, folder))
         for name, target in reversed(folder.subfolders.items()):

@@ -25,7 +25,7 @@ Role = Literal["code", "environment"]  # what a staged folder is to a job
 
 @dataclass(frozen=True)
 class Contents:
-    """Files as one read of each found them. An upload is held to this."""
+    """The files' digests and sizes when they were versioned, which an upload has to match."""
 
     files: Tree
     digests: dict[str, str]  # the SHA-256 of each
@@ -133,5 +133,5 @@ def file_digest(file: Path) -> str:
 
 
 def is_executable(file: Path) -> bool:
-    """Return whether a file keeps its right to be run in a snapshot."""
+    """Return whether a file's owner may execute it, which is the one mode that snapshots keep."""
     return bool(file.stat().st_mode & stat.S_IXUSR)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jobs.findings import Findings
 from jobs.plan._files.data import check_data
+from jobs.plan._files.ignore import IGNORE_FILE_HINT
 from jobs.plan._files.tree import Tree, package_files, select_files
 from jobs.shipped import PACKAGES_FOLDER
 from jobs.spec._flows import TOOLS_FILE, FlowJob
@@ -15,6 +16,7 @@ from jobs.spec.load import LoadedJob
 from jobs.spec.script import launches_a_script
 
 RUNTIME = "amlstack_runtime"
+RESULT_FOLDERS = ("outputs", "logs")  # Azure makes these on each node, and keeps their files.
 _CODE_SUFFIXES = (".py", ".ipynb", ".sh")
 
 
@@ -65,7 +67,7 @@ class SourceFinder:
         if isinstance(job, FlowJob) and TOOLS_FILE not in code:
             self._findings.refuse(
                 where("code"),
-                f"Azure needs the flow's {TOOLS_FILE}. Make it with `pf flow validate`, and see "
+                f"Azure needs the flow's {TOOLS_FILE}. Make it with `pf flow validate`, and check "
                 "that no ignore file leaves it out.",
             )
         if self._findings.refused or f"{RUNTIME}/__init__.py" in code:
@@ -95,13 +97,17 @@ class SourceFinder:
             return self._trees[root, without]
         code = self._files(root, where, without)
         if not code and not self._findings.refused:
-            self._findings.warn(where, f"{root} has no files that aren't ignored.")
+            self._findings.warn(
+                where,
+                f"{root} has no files that aren't ignored, so the job has no code. Check the path "
+                "and the ignore file.",
+            )
         folders = {name.partition("/")[0] for name in code if "/" in name}
-        for folder in sorted(folders & {"logs", "outputs"}):
+        for folder in sorted(folders.intersection(RESULT_FOLDERS)):
             self._findings.warn(
                 where,
                 f"The code has a folder {folder}/, whose files Azure would count among the job's "
-                "results. Add it to the ignore file.",
+                f"results. Add it to {IGNORE_FILE_HINT}.",
             )
         return code
 
@@ -111,7 +117,10 @@ class SourceFinder:
         files = {prefix + name: file for name, file in self._files(path, where).items()}
         clashes = [name for name, file in files.items() if code.get(name, file) != file]
         if clashes:
-            self._findings.refuse(where, f"The code has a {clashes[0]} already. Rename one.")
+            self._findings.refuse(
+                where,
+                f"The code already has another file named {clashes[0]}. Rename one of the two.",
+            )
         return files
 
 

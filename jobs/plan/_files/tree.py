@@ -9,7 +9,7 @@ from pathlib import Path
 from jobs import settings
 from jobs.findings import Findings
 from jobs.plan._files.credentials import is_credential_path
-from jobs.plan._files.ignore import IgnoreRules, is_clutter, is_secret
+from jobs.plan._files.ignore import IGNORE_FILE_HINT, IgnoreRules, is_clutter, is_secret
 from jobs.plan._files.links import is_loop, list_folder
 
 MAX_FILES = 50_000
@@ -31,8 +31,8 @@ def select_files(
         if walk.secrets:
             findings.note(
                 where,
-                f"Left out of the snapshot as secret: {name_some(walk.secrets)}. "
-                "To send one, name it after a ! in the ignore file.",
+                f"Left out of the snapshot as secret: {name_some(walk.secrets)}. To upload one "
+                f"anyway, add a line !NAME to {IGNORE_FILE_HINT}.",
             )
     _check_size(tree, where, findings)
     return tree
@@ -68,7 +68,8 @@ class _Walk:
         except OSError as error:
             self._findings.refuse(
                 self._where,
-                f"Can't read {error.filename} ({error.strerror}). Fix it, or ignore it.",
+                f"Can't read {error.filename} ({error.strerror}). Fix that, or add the path to "
+                f"{IGNORE_FILE_HINT}.",
             )
             return {}
         if self._entries_left <= 0:
@@ -76,13 +77,14 @@ class _Walk:
             self._findings.refuse(
                 self._where,
                 f"The snapshot has over {MAX_FILES:,} files and folders, most of them so far in "
-                f"{', '.join(name for name, _ in fullest)}. Add what the job doesn't need to "
-                ".amlignore, and pass data as an input.",
+                f"{', '.join(name for name, _ in fullest)}. Pass data as an input, and add what "
+                f"the job doesn't need to {IGNORE_FILE_HINT}.",
             )
             return tree  # In a maze of links, the warnings would run to thousands.
         for name, what in self._skipped.items():
             self._findings.warn(
-                self._where, f"{name} is {what}, and is left out. Remove it, or ignore it."
+                self._where,
+                f"{name} is {what}, and is left out. Remove it, or add it to {IGNORE_FILE_HINT}.",
             )
         return tree
 
@@ -104,7 +106,7 @@ class _Walk:
                 yield relative, path
                 continue
             if not is_folder:
-                self._skipped[relative] = "a dangling link or no regular file"
+                self._skipped[relative] = "a dangling link or a special file"
                 continue
             real = os.path.realpath(real_folder / name)
             if Path(real) == self._home:
@@ -114,8 +116,8 @@ class _Walk:
             elif len(real_parents) > MAX_DEPTH:
                 self._findings.refuse(
                     self._where,
-                    f"{relative.partition('/')[0]} is over {MAX_DEPTH} folders deep. "
-                    "Add it to .amlignore.",
+                    f"{relative.partition('/')[0]} is over {MAX_DEPTH} folders deep. Add it to "
+                    f"{IGNORE_FILE_HINT}.",
                 )
             else:
                 yield from self._files(path, f"{relative}/", rules, (*real_parents, real))
@@ -152,8 +154,8 @@ def _check_size(tree: Tree, where: str, findings: Findings) -> None:
         findings.refuse(
             where,
             f"The snapshot is {sizes.total() / 1e6:.0f} MB, over the limit of {limit} MB. "
-            f"Largest: {largest}. Add what the job doesn't need to .amlignore, pass data as an "
-            "input, or raise AMLSTACK_MAX_SNAPSHOT_MB.",
+            f"Largest: {largest}. Add what the job doesn't need to {IGNORE_FILE_HINT}, pass data "
+            "as an input, or raise AMLSTACK_MAX_SNAPSHOT_MB.",
         )
 
 

@@ -198,9 +198,9 @@ class _Program:
             remedy = f"Add {wanted} with --requirements FILE, or in the image's Dockerfile"
         folder = self.code.folder_with(package)
         if not known and folder:
-            remedy += f", or if it is the one in {folder}/, put that folder on PYTHONPATH"
+            remedy += f". If you mean the module in {folder}/, put that folder on PYTHONPATH"
         elif not known:
-            remedy += ", or if it is your own module, put it in the job's code"
+            remedy += ". If it is your own module, put it in the job's code"
         return f"The job imports {package}, which {lacking} doesn't have. {remedy}."
 
     def other_version(self, package: str, owners: Mapping[str, str], where: str) -> str | None:

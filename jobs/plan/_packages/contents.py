@@ -41,7 +41,7 @@ _CONDA_WITHOUT_MODULES = re.compile(
     r"|python(_abi)?|pip|setuptools|wheel|(gcc|gxx)(_.*)?|c?make|ninja|git|ffmpeg|mkl|blas"
     r"|mpich|openmpi|openjdk|openssl|ca-certificates"
 )
-# Other releases and conda's builds of a package often need one of these, where ours doesn't.
+# Another release or conda's build of a package often needs these, even if the local copy doesn't.
 _COME_AND_GO = (
     "attrs click filelock jinja2 joblib numpy packaging pillow protobuf psutil python-dateutil "
     "pytz pyyaml requests scipy setuptools six tqdm typing-extensions tzdata urllib3"
@@ -63,7 +63,7 @@ class Contents:
     def __init__(
         self, job: BaseJob, layer: str | None, command: Commands, local: LocalPackages
     ) -> None:
-        """`layer` has the requirements that are yet to be layered on the job's image."""
+        """Work out the packages. `layer` has the requirements that the image has yet to get."""
         self._local = local
         self._installs_more = command.installs_more
         conda_file = (
@@ -204,7 +204,7 @@ def _conda_lines(conda_file: Any) -> list[str] | None:
 
 
 def _as_pip_line(spec: str) -> list[str]:
-    """Translate one of conda's, such as `pytorch::pytorch=2.1=cpu*`, unless it has no modules."""
+    """Return pip's line for a conda package, as `pytorch::pytorch=2.1`, if it has modules."""
     name, version = re.split(r"(?=[^\w.-])|$", spec.rpartition("::")[2].strip(), maxsplit=1)
     if _CONDA_WITHOUT_MODULES.fullmatch(name):
         return []

@@ -30,7 +30,7 @@ _IN_THE_BASE = (
 
 @dataclass(frozen=True)
 class Image:
-    """An image. Of one that has only a name, little is known."""
+    """A job's image, as far as its name or its Dockerfile describes it."""
 
     base: str = ""  # its name, or that of the base of its Dockerfile's last stage
     last_stage: tuple[str, ...] = ()  # the instructions after that stage's FROM

@@ -102,7 +102,7 @@ class Code:
     def needed_by(
         self, programs: Sequence[str], roots: Sequence[str]
     ) -> Iterator[tuple[str, Import]]:
-        """Yield each import that these programs must run, after the name of its file."""
+        """Yield the file's name and the import, for each import that these programs must run."""
         reached = list(dict.fromkeys(programs))
         seen = set(reached)
         for name in reached:  # It grows as more files are reached.

@@ -1,4 +1,4 @@
-"""Which distribution, as pip calls a package, brings which module."""
+"""Map a module to its distribution, which is the package that pip installs."""
 
 import functools
 import importlib.metadata

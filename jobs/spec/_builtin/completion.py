@@ -8,7 +8,7 @@ import re
 from jobs.findings import Findings, nearest, refusal
 from jobs.spec import expressions
 from jobs.spec._builtin.models import ModelFinder, ModelInputs
-from jobs.spec._builtin.options import flag_of, option_names, why_rejected
+from jobs.spec._builtin.options import flag_of, option_names, why_not_compressed, why_rejected
 from jobs.spec.document import NULLS, Document, KeyPath
 from jobs.spec.job import is_remote
 from jobs.spec.paths import locate
@@ -20,8 +20,8 @@ _OTHER_NAMES = {"learning_rate": "lr", "freeze": "body_lr_scale", "early_stoppin
 def needs_flags(document: Document) -> bool:
     """Return whether a job or any of its steps leaves the trainer's flags to us.
 
-    A copy of a built-in file does so too. Nothing else is mistaken for one, as the trainer can't
-    start without its data.
+    The sign is a trainer's command with no `--data`, which couldn't start as it is. So a user's
+    copy of a built-in file is recognised too.
     """
     return any(_lacks_flags(document, job) for job in _jobs(document))
 
@@ -43,6 +43,8 @@ def complete(document: Document, name: str | None, finder: ModelFinder, findings
     if trainers and not any(document.get(*job, "code") for job in trainers):
         for scope in scopes:  # A trainer in the user's own code may take other values.
             _check_values(document, scope, findings)
+        for job in trainers:
+            _check_compression(document, job, findings)
     # This comes after the checks, so that nothing is downloaded for a job that they refuse.
     scope = next((job for job in trainers if _has_own_model(document, job)), ())
     ModelInputs(document, name, finder, findings).resolve(scope)
@@ -117,7 +119,7 @@ def _check_names(
 ) -> None:
     """Refuse a misspelt option, and if `is_strict` any unknown input.
 
-    Otherwise such an input gets only a warning later, as released jobs ran with it.
+    Without `is_strict`, an unknown input only gets a warning later, as the release accepted it.
     """
     used = set().union(*(_used(document, job) for job in _jobs(document)))
     for name in document.names(*scope, "inputs"):
@@ -142,6 +144,22 @@ def _check_values(document: Document, scope: KeyPath, findings: Findings) -> Non
             if reason:
                 where = document.where(*scope, "inputs", name)
                 findings.refuse(where, f"The trainer can't take this '{name}': {reason}.")
+
+
+def _check_compression(document: Document, job: KeyPath, findings: Findings) -> None:
+    """Refuse compressed gradients under a strategy that can't send them."""
+    keys = [
+        (*(job if name in document.names(*job, "inputs") else ()), "inputs", name)
+        for name in ("compress_gradients", "strategy")
+    ]
+    values = [document.get(*at) for at in keys]
+    # An unset value, or one that is bound to another input, is no valid choice either.
+    if not any(
+        why_rejected(str(at[-1]), str(value)) for at, value in zip(keys, values, strict=True)
+    ):
+        reason = why_not_compressed(*values)
+        if reason:
+            findings.refuse(document.where(*keys[0]), reason)
 
 
 def _bind_steps(document: Document, trainers: list[KeyPath]) -> None:

@@ -4,6 +4,7 @@ import argparse
 import functools
 import importlib.util
 import sys
+from types import ModuleType
 
 from jobs.shipped import PACKAGES_FOLDER
 
@@ -31,18 +32,27 @@ def why_rejected(name: str, value: str) -> str | None:
     return None
 
 
+def why_not_compressed(compression: str, strategy: str) -> str | None:
+    """Return the reason why the trainer would reject two valid values together, or None."""
+    reason: str | None = _module().why_not_compressed(compression, strategy)
+    return reason
+
+
 @functools.cache
 def _parser() -> argparse.ArgumentParser:
-    """Return the trainer's parser, which raises on a mistake rather than exiting.
+    """Return the trainer's parser, which raises on a mistake rather than exiting."""
+    parser: argparse.ArgumentParser = _module().argument_parser()
+    parser.exit_on_error = False
+    return parser
 
-    The module is loaded by its path, since a user's own package `training` may hide ours.
-    """
+
+@functools.cache
+def _module() -> ModuleType:
+    """Load `training.options` by its path, since a user's own package `training` may hide ours."""
     file = PACKAGES_FOLDER / "training" / "options.py"
     spec = importlib.util.spec_from_file_location(f"{__name__}_of_training", file)
     assert spec
     assert spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    parser: argparse.ArgumentParser = module.argument_parser()
-    parser.exit_on_error = False
-    return parser
+    return module

@@ -1,13 +1,16 @@
 """Sweep the options of a built-in training job with `--sweep`, as a script's are swept."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from jobs.findings import Findings, refusal, suggest
 from jobs.spec._builtin.models import ModelFinder
-from jobs.spec._builtin.options import flag_of, option_names, why_rejected
+from jobs.spec._builtin.options import flag_of, option_names, why_not_compressed, why_rejected
 from jobs.spec._script.styles import Style
 from jobs.spec._script.sweeping import Parameter, declare_sweep, move_into_trial, read_parameters
+from jobs.spec.document import Document
 from jobs.spec.load import LoadedJob, LoadedPipeline, Request, load_document, read_job
 from jobs.spec.overrides import apply_overrides
 from jobs.spec.sweep import SWEEP_FLAG
@@ -39,6 +42,7 @@ def load_builtin_sweep(
         raise refusal(f"--set inputs.{min(both)}", "The sweep decides this value. Leave it out.")
     unsetting = [f"inputs.{name}=null" for name in sorted(unset)]
     document, *_ = read_job(replace(request, overrides=of_inputs + unsetting), findings, models)
+    _check_compression(parameters, document)
 
     document.data["command"] += "".join(f" {flag_of(e.key)} {e.spelling}" for e in parameters)
     limits = document.data["limits"]
@@ -62,3 +66,19 @@ def _check(parameter: Parameter) -> None:
         reason = why_rejected(parameter.key, value)
         if reason:
             raise refusal(where, f"The trainer can't take this '{parameter.key}': {reason}.")
+
+
+def _check_compression(parameters: Sequence[Parameter], document: Document) -> None:
+    """Refuse a sweep in which some trial's strategy couldn't compress its gradients."""
+    for swept in parameters:
+        if swept.key not in ("compress_gradients", "strategy"):
+            continue
+        listed = {each.key: each.expression.get("values", []) for each in parameters}
+        compressions, strategies = (
+            listed.get(name, [document.get("inputs", name) or default])
+            for name, default in (("compress_gradients", "none"), ("strategy", "ddp"))
+        )
+        for pair in itertools.product(compressions, strategies):
+            reason = why_not_compressed(*pair)
+            if reason:
+                raise refusal(f"{SWEEP_FLAG} {swept.name}", reason)

@@ -18,7 +18,7 @@ _DOWNLOAD = re.compile(r"(?m)^ +\{ ?(url|file) = .*hash = .*\},?$")
 
 
 class UnreadableError(Exception):
-    """A file isn't what its name promises. The message completes "It can't be read: "."""
+    """A file can't be read. The message is the clause after "It can't be read, as"."""
 
 
 class Table(BaseModel):
@@ -76,7 +76,7 @@ def parse(text: str) -> Requirement:
         return Requirement(text.strip())
     except InvalidRequirement:
         name = re.split(r"[^\w.-]", text.strip(), maxsplit=1)[0]
-        raise UnreadableError(f"the entry for '{name}' is no valid requirement") from None
+        raise UnreadableError(f"the entry for '{name}' isn't a valid requirement") from None
 
 
 def git_url(repository: str, revision: str | None, subdirectory: str | None) -> str:

@@ -70,8 +70,8 @@ def read_found(
     if unlisted - {"amlstack", *_TORCH}:
         findings.note(
             _label(pyproject),
-            "Its dependencies aren't layered on the image, as there is a requirements.txt. To "
-            "have both, add the line `-e .` to that file.",
+            "This file's dependencies aren't added to the image, as there is a requirements.txt. "
+            "To install both, add the line `-e .` to that file.",
         )
     return text
 
@@ -131,8 +131,8 @@ class _ProjectReader:
             report = self._findings.refuse if self._asked_for else self._findings.warn
             report(
                 self._where,
-                f"Its dependencies can't be layered on the image, as {error}. Fix it, or name "
-                "another list with --requirements.",
+                f"This file's dependencies can't be added to the image, as {error}. Fix it, or "
+                "name another list with --requirements.",
             )
             return ""
         lock_file = find_lock(project) if project.dependencies and not apart_from else None
@@ -149,7 +149,9 @@ class _ProjectReader:
         if not kept:
             return ""
         count = len({each.name for each in kept})
-        self._findings.note(self._where, f"{count} package(s) from it are layered on the image.")
+        self._findings.note(
+            self._where, f"{count} package(s) from this file are added to the image."
+        )
         # Without the image's Python and torch, pip has to look for what they lack.
         is_complete = pins is not None and python is not None
         header = [f"{COMPLETE}{lock_file.name}"] if lock_file and is_complete else []
@@ -164,9 +166,9 @@ class _ProjectReader:
         if len(usable) < len(project.searched_indexes) and not self._left_out:
             self._findings.warn(
                 self._where,
-                "One of its indexes needs a login or lies on this machine, so the image's build "
-                "looks for those packages in pip's other indexes. Make sure that they have the "
-                "same ones, or name another list with --requirements.",
+                "One of this file's package indexes needs a login or is on this machine, so the "
+                "image is built without it. Make sure that pip's other indexes have the same "
+                "packages, or name another list with --requirements.",
             )
         return usable
 
@@ -178,12 +180,15 @@ class _ProjectReader:
             pythons = list(filter(lock.covers, [python] if python else PYTHONS))
             if pythons:
                 return _for_any_of({each: lock.pins(each, _is_leaf) for each in pythons})
-            problem = f"It isn't made for the image's Python {python or 3}"
+            problem = f"This lock isn't made for the image's Python {python or 3}"
             remedy = f"Allow that Python in {PYPROJECT}, and run `{tool} lock`"
         except UnreadableError as error:
-            problem, remedy = f"It can't be read, as {error}", f"Make it again with `{tool} lock`"
+            problem, remedy = (
+                f"This lock can't be read, as {error}",
+                f"Make it again with `{tool} lock`",
+            )
         except StaleError as error:
-            problem = f"It doesn't match {PYPROJECT}, where {error} has changed"
+            problem = f"This lock doesn't match {PYPROJECT}, where {error} has changed"
             remedy = f"Run `{tool} lock`"
         self._findings.warn(
             _label(file), f"{problem}, so pip chooses the versions in the image. {remedy}."
@@ -237,8 +242,8 @@ class _ProjectReader:
             # Whether the job needs it, and finds it, shows in its imports.
             self._findings.note(
                 self._where,
-                f"{name} comes from a path on this machine, so it isn't installed in the image. "
-                "A node has it only as a part of the job's code.",
+                f"{name} comes from a path on this machine, so it isn't installed in the image. A "
+                "node has it only if it is inside the job's code.",
             )
             return False
         problem = _problem_with_address(url or dependency.index)
@@ -278,7 +283,9 @@ def _problem_with_address(address: str | None) -> str | None:
     if re.match(r"(git\+)?ssh:", address):
         return "The image's build has no SSH key. Use a public HTTPS address"
     if not re.fullmatch(r"[\w+]+://\S+", address):
-        return "Its index is no URL that the image's build could reach. Name one"
+        return (
+            "Its package index isn't a URL that the image's build could reach. Give the index's URL"
+        )
     # A password with a slash in it would hide its login.
     address = re.sub(r"://[^/:@]+:(?!\d+/)[^@]*/[^@]*@", "://login@", address)
     return problem_with(address) or token_problem(address)

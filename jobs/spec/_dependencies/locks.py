@@ -64,7 +64,9 @@ class Lock:
             return cls([each.as_package() for each in keys.package], roots, python, project)
         lock = read_toml(file, _UvLock)
         if lock.version != 1:
-            raise UnreadableError(f"it has version {lock.version} of uv's format, and we know 1")
+            raise UnreadableError(
+                f"it has version {lock.version} of uv's format, and amlstack reads only version 1"
+            )
         packages = lock.as_packages(project.indexes)
         own = next((each.needs for each in packages if each.pin.name == project.name), {})
         wanted = {each.name for each in project.dependencies}

@@ -77,7 +77,7 @@ def _alternatives(constraint: str) -> list[list[tuple[str, str]]]:
     """Return the operators and versions of each side of a constraint's `||`."""
     if _CLAUSE.sub("", constraint).strip("*|,() "):
         shown = "a URL" if re.search("[@/]", constraint) else f"'{constraint[:40]}'"  # or its login
-        raise UnreadableError(f"{shown} is no version constraint")
+        raise UnreadableError(f"{shown} isn't a version constraint")
     return [
         [bound for clause in _CLAUSE.findall(side) for bound in _bounds(*clause)]
         for side in re.split(r"\|+", constraint)

@@ -80,7 +80,7 @@ class ScriptArguments:
     def follow_overrides(self, program: Program, text: str) -> str:
         """Have added words follow the Hydra overrides that shell code gives the program.
 
-        `text` is the command's own. What is returned is its part that precedes the added words.
+        `text` is the user's shell code. Return the part of it that goes before the added words.
         """
         if self._style is not Style.HYDRA or any(map(_OVERRIDE.match, self._words)):
             return text
@@ -108,8 +108,8 @@ class ScriptArguments:
         if self._style is not Style.HYDRA and re.search("[+@]", name):
             raise refusal(
                 given_by,
-                f"'{name}' is a key of Hydra's, and the code doesn't seem to use Hydra. Give "
-                "just a name, or add --arg-style hydra.",
+                f"'{name}' is written as a Hydra override, but the code doesn't seem to use "
+                "Hydra. Give a plain name, or add --arg-style hydra.",
             )
         self._refuse_clash(name, given_by)
         flag, self.has_added = self._flag(name), True
@@ -120,15 +120,19 @@ class ScriptArguments:
 
     def _refuse_clash(self, name: str, given_by: str) -> None:
         flag = self._flag(name.lstrip("+"))
-        places = {"do the arguments after --": self._words, "does --command": self._command.split()}
+        places = {"the arguments after --": self._words, "--command": self._command.split()}
         for place, words in places.items():
             if any(word.lstrip("+'\"").partition("=")[0] == flag for word in words):
-                raise refusal(given_by, f"It gives the script {flag}, and so {place}. Keep one.")
+                raise refusal(
+                    given_by,
+                    f"The script would get {flag} twice, from {given_by} and from {place}. Keep "
+                    "one.",
+                )
 
     def _append(self, words: list[str]) -> None:
         """Add words at the end, since a script's subcommand must come before its flags.
 
-        Hydra takes its overrides only in one unbroken row, so there they follow the last one.
+        Hydra needs all its overrides next to each other, so there the words follow the last one.
         """
         at = len(self._words)
         if self._front is not None:

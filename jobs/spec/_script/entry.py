@@ -46,7 +46,11 @@ class Script(NamedTuple):
         spellings = (given.resolve(), Path(os.path.normpath(given.absolute())))
         inside = next((each for each in spellings if each.is_relative_to(root)), None)
         if chosen is not None and not (inside and root.is_dir()):
-            raise refusal("--set code", f"Give a folder that has {given.name} in or below it.")
+            raise refusal(
+                "--set code",
+                f"The script isn't in this folder. Give a folder that has {given.name} in or "
+                "below it.",
+            )
         # A shell script's paths start from the folder in which its user runs it.
         is_from_here = given.suffix.lower() in SHELL_SUFFIXES and not is_personal(root)
         if inside and (chosen is not None or is_from_here or _is_project(root)):
@@ -101,16 +105,16 @@ class Entry(NamedTuple):
         if not _MODULE.fullmatch(name) or (name.endswith(".py") and not file):
             raise refusal(
                 "-m",
-                f"'{name}' is no module. Give a dotted name, as in -m my_package.train. A script "
-                "needs no -m, and arguments follow --.",
+                f"'{name}' isn't a module's name. Give a dotted name, as in -m my_package.train. "
+                "A script needs no -m, and arguments follow --.",
             )
         if _LAUNCHER_MODULE.fullmatch(name):
             return cls(f"python -m {name}", True, folder, code)
         if file and not code:
             raise refusal(
                 "-m",
-                f"{folder} is never sent whole. Move {name.partition('.')[0]} into a folder of "
-                "its own, and submit from there.",
+                f"A personal folder such as {folder} is never uploaded. Move "
+                f"{name.partition('.')[0]} into a folder of its own, and submit from there.",
             )
         if not file:
             _refuse_missing_part(name, folder)
@@ -151,20 +155,26 @@ def _refuse_missing_part(name: str, folder: Path) -> None:
 
 def _checked(command: str) -> str:
     if not command.strip():
-        raise refusal("--command", "It is empty. Give one, as in --command 'torchrun train.py'.")
+        raise refusal(
+            "--command", "The command is empty. Give one, as in --command 'torchrun train.py'."
+        )
     try:
         command.encode()
     except UnicodeEncodeError:
-        raise refusal("--command", "It isn't UTF-8. Check the terminal's encoding.") from None
+        raise refusal(
+            "--command", "The command isn't UTF-8. Check the terminal's encoding."
+        ) from None
     return command.strip()
 
 
 def _current_code(request: Request) -> tuple[Path, Path | None]:
-    """Return the folder in which a module or a command starts, and again if that is sent."""
+    """Return the folder in which a module or a command starts, and the one to upload, if any."""
     chosen = overrides_of(request).get("code")
     folder = Path(chosen or ".").resolve()
     if not folder.is_dir():
-        raise refusal("--set code", "Give the folder in which the job starts.")
+        raise refusal(
+            "--set code", f"{chosen} isn't a folder. Give the folder in which the job starts."
+        )
     return folder, None if chosen is None and is_personal(folder) else folder
 
 

@@ -5,7 +5,8 @@ import re
 from jobs.spec.document import Document
 from jobs.spec.job import BaseJob, CommandJob
 
-LAUNCHER = "python -m amlstack_runtime.launch"
+LAUNCHER_MODULE = "amlstack_runtime.launch"
+LAUNCHER = f"python -m {LAUNCHER_MODULE}"
 BEFORE_PYTHON = f"{LAUNCHER} --nodes ${{{{inputs.num_machines}}}}"
 # The user's shell code follows this as it was typed. Inside `bash -c`, its inputs would be code.
 BEFORE_SHELL_CODE = f'eval "$({BEFORE_PYTHON} --export || echo exit 1)";'

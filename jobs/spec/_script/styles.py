@@ -68,7 +68,7 @@ def parsing_of(file: Path | None, folder: Path, chosen: str | None) -> Parsing:
 def _read(file: Path, roots: Sequence[Path]) -> Parsing:
     """Look for a sign in a file, and then in those to which it may leave its arguments.
 
-    A real parser in any of them outweighs the other signs, which then read only what it leaves.
+    A parser such as argparse outweighs the other signs, as it gets the arguments first.
     """
     tree = _parse(file)
     others = [(each, _part_run(each, names)) for each, names in _files_used(file, tree, roots)]
@@ -95,7 +95,7 @@ def _part_run(file: Path, called: set[str]) -> ast.Module:
 
 
 def _has_call(tree: ast.Module, pattern: re.Pattern[str]) -> bool:
-    """Return whether a call's name matches, once the name that an import gave it is undone."""
+    """Return whether any call's full name matches, with the aliases of imports resolved."""
     imported: dict[str, str] = {}
     names = []
     for node in ast.walk(tree):

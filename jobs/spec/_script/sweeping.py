@@ -1,4 +1,4 @@
-"""Turn `--sweep NAME=VALUES` and its companions into the keys of a sweep's job file."""
+"""Turn `--sweep NAME=VALUES` and the flags that go with it into the keys of a sweep's job file."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from jobs.spec._script.styles import Style
 from jobs.spec.document import Document, Place
 from jobs.spec.expressions import Slot
 from jobs.spec.load import Request
-from jobs.spec.sweep import MAX_TRIALS, SWEEP_FLAG, TRIAL_KEYS
+from jobs.spec.sweep import EXPRESSION_KEYS, MAX_TRIALS, SWEEP_FLAG, TRIAL_KEYS
 
 DEFAULT_TRIALS, DEFAULT_CONCURRENT_TRIALS = 10, 4
 _NAME = re.compile(r"\+{0,2}[A-Za-z_][\w./@-]*", re.ASCII)
@@ -25,14 +25,7 @@ _WHOLE = re.compile(r"[-+]?\d{1,15}")
 # Hydra reads these as they are: a list, a dictionary, or a text of certain characters.
 _BARE_FOR_HYDRA = re.compile(r"\[.*\]|\{.*\}|(\$\{[^}]+\}|[\w/+.$%*@?|: -])+", re.ASCII)
 _TYPED_BY_HYDRA = re.compile(r"[\[{].*|[-+]?([\d_.]+(e[-+]?\d+)?|inf|nan)|true|false|null", re.I)
-_BOUNDS, _MOMENTS = ("min_value", "max_value"), ("mu", "sigma")
-_KEYS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(["uniform", "loguniform"], _BOUNDS),
-    **dict.fromkeys(["quniform", "qloguniform"], (*_BOUNDS, "q")),
-    **dict.fromkeys(["normal", "lognormal"], _MOMENTS),
-    **dict.fromkeys(["qnormal", "qlognormal"], (*_MOMENTS, "q")),
-}
-_KINDS = ("choice", "range", "randint", *_KEYS)
+_KINDS = (*EXPRESSION_KEYS, "range")
 
 
 class Parameter(NamedTuple):
@@ -41,7 +34,7 @@ class Parameter(NamedTuple):
     name: str  # as the script knows it
     expression: dict[str, Any]  # its entry in `search_space`
     is_listed: bool = False  # whether each of its values is to be tried
-    quote: str = ""  # a mark that the script gets on both sides of each value
+    quote: str = ""  # a quote mark that the script gets on both sides of each value
     warning: str = ""
 
     @property
@@ -72,9 +65,11 @@ def read_parameters(request: Request, style: Style) -> list[Parameter]:
     }
     for flag, value in companions.items():
         if value is not None and not request.sweep:
-            raise refusal(flag, "It is for a sweep. Add one, as in --sweep lr=0.1,0.01.")
+            raise refusal(flag, "This flag is for a sweep. Add one, as in --sweep lr=0.1,0.01.")
         if isinstance(value, int) and not 1 <= value <= MAX_TRIALS:
-            raise refusal(flag, f"It is {value}. Give 1 to {MAX_TRIALS}, which is Azure's limit.")
+            raise refusal(
+                flag, f"{value} is out of range. Give 1 to {MAX_TRIALS}, which is Azure's limit."
+            )
     parameters = [_read(text, style) for text in request.sweep]
     if parameters and bool(request.maximize) == bool(request.minimize):
         raise refusal(
@@ -140,7 +135,10 @@ def _read(text: str, style: Style) -> Parameter:
     if calls and len(items) == 1:
         kind = calls[0][1].lower()
         if kind not in _KINDS:
-            others = f"There are {', '.join(_KINDS)}. For that very text, write choice({values})."
+            others = (
+                f"The distributions are {', '.join(_KINDS)}. To pass this text as a value, write "
+                f"choice({values})."
+            )
             remedy = suggest(kind, _KINDS, others)
             raise _mistake(name, f"There is no distribution '{kind}'. {remedy}")
         items = _split(name, calls[0][2])
@@ -172,7 +170,7 @@ def _split(name: str, text: str) -> list[str]:
     if depth:
         raise _mistake(name, "Its brackets don't match. Close each, or put the value in quotes.")
     if not all(map(str.strip, items)):
-        raise _mistake(name, "One of its values is blank. Put one comma between each two.")
+        raise _mistake(name, "One of its values is blank. Separate the values with single commas.")
     return [item.strip() for item in items]
 
 
@@ -183,14 +181,15 @@ def _choice(name: str, items: list[str], style: Style) -> Parameter:
         re.search("[\"']", value) and not _BARE_FOR_HYDRA.fullmatch(item)
         for item, value in zip(items, values, strict=True)
     ):
-        # No pasted value can hold both kinds of mark, so Hydra's quotes go in the command.
+        # No pasted value can hold both kinds of quote mark, so Hydra's quotes go in the command.
         quote = "'" if '"' in "".join(values) else '"'
         typed = next(filter(_TYPED_BY_HYDRA.fullmatch, items), None)
         if typed:
             raise _mistake(
                 name,
-                f"One value has a quote mark, so Hydra would get each as text, and {typed} too. "
-                "Put that one in quotes if it is text, or else sweep it apart.",
+                "One value contains a quote mark, so Hydra would get all the values as text, "
+                f"including {typed}. If that is meant as text, put it in quotes. If not, give it "
+                "a sweep of its own.",
             )
     elif style is Style.HYDRA:
         values = [
@@ -232,7 +231,7 @@ def _whole_numbers(name: str, kind: str, items: list[str]) -> Parameter:
 
 def _continuous(name: str, kind: str, items: list[str]) -> dict[str, str]:
     """Return a distribution's keys, with the bounds of a log type as Azure's exponents."""
-    keys = _KEYS[kind]
+    keys = EXPRESSION_KEYS[kind]
     try:
         numbers = dict(zip(keys, map(float, items), strict=True))
     except ValueError:
@@ -249,10 +248,10 @@ def _continuous(name: str, kind: str, items: list[str]) -> dict[str, str]:
         if numbers["min_value"] <= 0:
             raise _mistake(
                 name,
-                "Here the bounds are the values themselves, and not their exponents. Give two "
-                "above 0, as in loguniform(1e-5,1e-2).",
+                "With --sweep, the bounds are the values themselves, and not their exponents. "
+                "Give two numbers above 0, as in loguniform(1e-5,1e-2).",
             )
-        numbers |= {key: math.log(numbers[key]) for key in _BOUNDS}
+        numbers |= {key: math.log(numbers[key]) for key in ("min_value", "max_value")}
     texts = {key: repr(number) for key, number in numbers.items()}
     if "q" in texts:
         texts["q"] = texts["q"].removesuffix(".0")

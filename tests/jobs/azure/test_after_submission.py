@@ -115,7 +115,7 @@ def test_following_says_why_it_waits_reads_only_new_bytes_and_outlasts_an_outage
     result = azure.cli("logs", job["name"], "--follow")
     assert result.stdout == text.decode() + "again\n"
     assert [line.partition(",")[0] for line in result.stderr.splitlines()] == [
-        "Preparing: Azure is building the image",
+        "Preparing: Azure is building the image. Later jobs will reuse it.",
         "Queued: It waits for nodes.",
         "Queued: t4-nc81e7a is scaling from 0 to 2 nodes.",
         "Azure isn't answering. The job goes on",
@@ -164,7 +164,7 @@ def test_list_reads_all_pages_and_other_tools_jobs(azure, job):
     ]
     limited = azure.cli("list", "--max-results", 2)
     assert (len(limited.stdout.splitlines()), "Raise --max-results" in limited.stderr) == (3, True)
-    assert "has no plan of this job" in azure.cli("rerun", "j0", status=2).stderr
+    assert "can't rerun this job" in azure.cli("rerun", "j0", status=2).stderr
 
 
 def test_rerun_follows_a_cluster_that_was_replaced(azure, job):
@@ -200,6 +200,7 @@ def test_losing_sight_of_a_job_is_not_its_refusal(azure, job):
     assert f"amlstack cancel {json.loads(result.stdout)['name']}" in result.stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_job_running_and_the_path_needs_nothing_of_posix(azure, tmp_path):
     azure.project.job("command: ls")
     process = azure.project.start(

@@ -23,6 +23,7 @@ def test_a_bare_torchrun_joins_the_nodes(azure, python_310, tmp_path):
     assert "rank 3 of 4" in log
 
 
+@pytest.mark.slow
 def test_each_trial_of_a_shell_script_gets_its_value_on_each_node(azure, python_310, tmp_path):
     azure.project.write("run.sh", 'echo "$NODE_RANK/$NNODES" "$@"')
     Cluster(azure.service, tmp_path / "nodes", python_310.parent)

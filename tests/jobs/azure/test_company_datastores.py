@@ -103,6 +103,7 @@ def downloaded(folder="out"):
     return {str(file.relative_to(root)): file.read_text() for file in files}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["gold", "results"])
 def test_a_job_is_resumed_downloaded_registered_and_read_by_the_next(azure, cluster, store):
     azure.project.write("job.yml", TRAIN.replace("STORE", store))
@@ -125,6 +126,7 @@ def test_a_job_is_resumed_downloaded_registered_and_read_by_the_next(azure, clus
     assert azure.requests("listSecrets") == []
 
 
+@pytest.mark.slow
 def test_a_teams_keyed_workspace_uses_its_keyless_lake_with_the_users_role(azure, tmp_path):
     as_a_teams_own(azure)
     cluster = Cluster(azure.service, tmp_path / "nodes")
@@ -197,7 +199,8 @@ def test_a_closed_datastore_has_the_remedy_for_its_own_account(azure):
 
     name = finished(azure, at("results"))
     azure.storage.company["results"].user_role = None
-    assert "The stack gives its submitters one" in azure.cli("download", name, status=2).stderr
+    said = azure.cli("download", name, status=2).stderr
+    assert "Add yourself to the stack's submitters" in said
     azure.fail(COMPANY, 403, math.inf, "AuthorizationFailure")
     said = azure.cli("download", name, status=2).stderr
     assert "outside the network of the storage account stresults" in said

@@ -199,6 +199,7 @@ def test_a_month_has_only_the_hours_within_it(azure):
     assert "No job ran on dev" in azure.cli("cost").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrapped", [True, False])
 def test_a_pipeline_costs_its_steps_and_trials_and_a_reused_step_nothing(azure, tmp_path, wrapped):
     Cluster(azure.service, tmp_path / "nodes").orchestrator.wraps_sweep_steps = wrapped

@@ -105,6 +105,7 @@ def test_a_number_that_no_node_has_is_refused(azure, given, said):
     assert said in azure.cli("submit", "train.py", *flags, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_node_with_a_broken_driver_fails_before_the_script(azure, python_310, tmp_path):
     cluster = Cluster(azure.service, tmp_path / "nodes", python_310.parent)
     cluster.gpus.broken_nodes = {1}
@@ -124,6 +125,7 @@ def test_a_node_with_a_broken_driver_fails_before_the_script(azure, python_310, 
     assert azure.json("submit", "train.py", "--var", "AMLSTACK_GPUS=0")["status"] == "Completed"
 
 
+@pytest.mark.slow
 def test_a_rehearsal_of_a_printed_file_needs_no_gpus(azure):
     azure.project.write("job.yml", COMMAND)
     printed = azure.cli("submit", "job.yml", "--monitor", "--dry-run").stdout

@@ -90,7 +90,7 @@ def test_the_output_and_the_type_are_found(azure, files, outputs, flags, path, k
         ("a/w", "Completed", ["--output", ""], "It has: a, checkpoints, outputs."),
         ("a/w", "Completed", ["--output", "artifacts"], "as in artifacts/model"),
         ("a/w", "Completed", ["--as", "clf:2"], "Give only the model's name"),
-        ("a/w", "Completed", ["--as", "my/clf"], "This is no model's name"),
+        ("a/w", "Completed", ["--as", "my/clf"], "This isn't a valid name for a model"),
     ],
 )
 def test_what_makes_no_model_is_refused(azure, files, status, flags, message):
@@ -235,6 +235,7 @@ def test_a_sweeps_output_is_its_best_trials(azure, tmp_path):
     assert "such as sweep_1" in azure.cli("register", "sweep", "--as", "clf", status=2).stderr
 
 
+@pytest.mark.slow
 def test_an_input_gets_its_models_version_and_type(azure):
     def sent(*overrides, **options):
         flags = ["--set", *overrides] if overrides else []

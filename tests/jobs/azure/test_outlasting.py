@@ -48,6 +48,7 @@ def cluster(azure, tmp_path, python_310):
     cluster.stop()
 
 
+@pytest.mark.slow
 def test_a_starved_and_evicted_job_ends_with_one_model_and_nothing_running(azure, cluster):
     cluster.starve(T4)
     cluster.evict("checkpoints/step-*")

@@ -36,6 +36,7 @@ def resume(azure, job):
     return made, made["properties"]["jobs"]["train"].get("outputs", {}).get("state", {}).get("uri")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", ["", "settings: {default_datastore: azureml:datasets}"])
 def test_a_pipeline_is_resumed_twice_and_downloaded(azure, tmp_path, settings):
     Cluster(azure.service, tmp_path / "nodes")

@@ -84,6 +84,7 @@ def test_a_pipeline_is_followed_reused_explained_and_downloaded(azure, git, tmp_
     assert prepare["versions"]["environment"].endswith("/versions/27")
 
 
+@pytest.mark.slow
 def test_a_failed_step_is_named_and_resumed(azure, tmp_path):
     Cluster(azure.service, tmp_path / "nodes")
     failed = azure.json("submit", "job.yml", "--set", "inputs.ending=no_such_program", status=1)
@@ -111,6 +112,7 @@ def test_each_step_gets_the_preflight(azure):
     assert not azure.requests("^PUT")
 
 
+@pytest.mark.slow
 def test_the_built_in_pipeline_registers_its_model_and_uploads_each_thing_once(azure):
     sent = azure.submit(job="pipeline")["properties"]
     assert sent["outputs"]["model"] == {

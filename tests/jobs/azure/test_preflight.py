@@ -74,14 +74,17 @@ def test_shared_memory_follows_the_size_unless_it_is_set(dry_run):
             [TORCHRUN.format(4), "compute=nv24", "distribution.process_count_per_instance=4"],
             "torchrun starts a node's processes itself, and would be started 4 times",
         ),
-        (["command=time torchrun --nproc_per_node 1 a.py"], "told of 1 node(s)"),
+        (["command=time torchrun --nproc_per_node 1 a.py"], "set up for 1 node(s)"),
         (["command=mpirun -np 4 python a.py"], "would run 2 processes"),
         (["distribution=null"], "2 nodes but has no distribution"),
         (
             [TORCHRUN.format(1), "resources.instance_count=3"],
-            "told of 2 node(s), but the job has 3",
+            "set up for 2 node(s), but the job has 3",
         ),
-        (["command=cd a && python -m torch.distributed.run --standalone b"], "told of 1 node(s)"),
+        (
+            ["command=cd a && python -m torch.distributed.run --standalone b"],
+            "set up for 1 node(s)",
+        ),
         (["command=run ${{inputs.num_machines}}", "inputs.num_machines=3"], "the job has 2 nodes"),
         (["command=python a.py --bf16 --lr 1"], "asks for bf16"),
         (["command=python a.py --precision=${{inputs.p}}", "inputs.p=bf16-mixed"], "asks for bf16"),
@@ -203,7 +206,7 @@ def test_nobody_is_told_to_ask_for_more_of_a_closed_size(azure):
     azure.service.subscription.quota["standardDSv3Family"] = 0
     azure.project.job("command: ls")
     said = azure.cli("submit", "job.yml", "--compute", "cpu", "--detach", status=2).stderr
-    assert "Azure grants no more of it. Move to Standard_D4ds_v5" in said
+    assert "Azure grants no more quota for this size. Move to Standard_D4ds_v5" in said
     assert "Ask for more" not in said
 
 
@@ -227,16 +230,16 @@ def test_a_missing_asset_is_refused_before_any_upload(azure, pair):
 @pytest.mark.parametrize(
     ("pairs", "message", "status"),
     [
-        (["command=torchrun a.py"], "told of 1 node(s)", 2),
-        (["command=cat <<E | bash\ntorchrun a.py\nE"], "told of 1 node(s)", 2),
+        (["command=torchrun a.py"], "set up for 1 node(s)", 2),
+        (["command=cat <<E | bash\ntorchrun a.py\nE"], "set up for 1 node(s)", 2),
         (["command=deepspeed a.py", "distribution.process_count_per_instance=2"], "2 times", 2),
         (["environment={build: {path: large}}"], "builds up to 100 files", 2),
         # These have always been let through, so they only warn.
         (["command=torchrun --nnodes 2 a.py"], "isn't told the first node's address", 0),
-        (["command=timeout 600 torchrun a.py"], "told of 1 node(s)", 0),
-        (["command=N=1; torchrun --nnodes $N a.py"], "told of 1 node(s)", 0),
-        (["command=bash run.sh", "code=src"], "told of 1 node(s)", 0),
-        (["command=torchrun a.py", "compute=serverless"], "told of 1 node(s)", 0),
+        (["command=timeout 600 torchrun a.py"], "set up for 1 node(s)", 0),
+        (["command=N=1; torchrun --nnodes $N a.py"], "set up for 1 node(s)", 0),
+        (["command=bash run.sh", "code=src"], "set up for 1 node(s)", 0),
+        (["command=torchrun a.py", "compute=serverless"], "set up for 1 node(s)", 0),
         (["command=python src/a.py", "code=src"], "It has a.py", 0),
     ],
 )

@@ -9,6 +9,7 @@ from tests.jobs.azure.fates import MOVING, Script, alive
 from tests.stand_in.history import default_output
 
 
+@pytest.mark.slow
 def test_both_ends_of_a_series_are_named_and_only_its_newest_job_is_resumed(azure):
     script = Script(azure)
     script.fates = ["Queued", script.fails(), script.fails()]

@@ -184,6 +184,7 @@ def test_the_current_folders_repository_is_not_recorded_for_code_outside_it(
     assert [key for key in sent["properties"] if key.startswith("mlflow.")] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_kept", [True, False])
 def test_a_pipeline_is_known_and_reused_whether_or_not_its_properties_are_kept(
     azure, tmp_path, is_kept

@@ -46,13 +46,8 @@ def fail_each_request_once(azure, monkeypatch, effect):
     monkeypatch.setattr(azure.server, "fault_for", fault_for)
 
 
-@pytest.mark.parametrize(
-    "effect",
-    [
-        "lose",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("drop", "cut", 429, 502)),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("effect", ["lose", "drop", "cut", 429, 502])
 def test_every_request_of_every_verb_is_tried_again(azure, monkeypatch, effect):
     azure.project.write("src/a.py", "1")
     azure.project.write("job.yml", PIPELINE)

@@ -245,7 +245,7 @@ def test_it_says_so_if_a_deleted_value_is_back_in_place_of_the_new_one(azure, va
     vault.rights["user"] = SECRETS_OFFICER
     azure.fail("PUT /vaults", 503, times=100, after=1)
     said = refused(client.set_secret, "HF_TOKEN", VALUE, kind=UnreachableError)
-    assert "The deleted value of HF-TOKEN is in use again" in said
+    assert "HF-TOKEN was recovered, so its old value is in use again" in said
 
 
 @pytest.mark.parametrize("effect", ["lose", "drop", 429, 500])

@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 
+import pytest
 from azure.ai.ml._restclient.model_dataplane import models as model_registry
 from azure.ai.ml._restclient.runhistory import models as run_history
 from azure.ai.ml.constants._common import SWEEP_JOB_BEST_CHILD_RUN_ID_PROPERTY_NAME
@@ -105,6 +106,7 @@ def listen(service):
     return exchanges
 
 
+@pytest.mark.slow
 def test_each_field_that_we_read_from_the_stand_in_has_a_source(azure, conformance_dir, tmp_path):
     exchanges = listen(azure.service)
     Cluster(azure.service, tmp_path / "nodes")

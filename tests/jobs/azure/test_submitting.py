@@ -171,6 +171,7 @@ def test_a_lost_reply_never_makes_a_second_job(azure, monkeypatch, times):
     assert list(azure.service.jobs.values()) == [made]
 
 
+@pytest.mark.slow
 def test_throttling_server_errors_and_an_expired_token_are_outlasted(azure):
     for pattern in (
         "GET .*/workspaces/[^/]+$",
@@ -367,4 +368,4 @@ def test_a_plan_that_cannot_be_stored_costs_only_its_rerun(azure):
     azure.fail(r"^PUT .*/amlstack/plans/", 403, code="AuthorizationPermissionMismatch")
     done = azure.cli("submit", "job.yml", "--detach")
     assert "`rerun` won't find this job's plan" in done.stderr
-    assert "no plan of this job" in azure.cli("rerun", done.stdout.strip(), status=2).stderr
+    assert "can't rerun this job" in azure.cli("rerun", done.stdout.strip(), status=2).stderr

@@ -69,6 +69,7 @@ def requests_after_ctrl_c(azure, command, pattern, after=1):
     return len(azure.requests(pattern)) - before
 
 
+@pytest.mark.slow
 def test_folders_that_links_reach_twice_go_up_and_secrets_are_named(azure):
     files = write_folds(azure.project)
     azure.project.write("data/settings.env", "x")

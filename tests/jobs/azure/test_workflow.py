@@ -55,6 +55,7 @@ def test_the_smoke_job_starts_once_each_new_role_works(azure, run_steps):
     assert [fault.times for fault in azure.server.faults] == [0, 0]
 
 
+@pytest.mark.slow
 def test_roles_that_never_work_fail_the_run_before_any_job(azure, run_steps):
     azure.fail(STORAGE, 403, times=math.inf, code="AuthorizationPermissionMismatch")
     done = run_steps(WAIT, SMOKE, attempts=2)
@@ -65,6 +66,7 @@ def test_roles_that_never_work_fail_the_run_before_any_job(azure, run_steps):
     assert azure.service.jobs == {}
 
 
+@pytest.mark.slow
 def test_a_role_that_may_not_submit_yet_is_waited_for_and_quota_is_not(azure, run_steps):
     azure.service.subscription.quota["Standard NCASv3_T4 Family"] = 0
     replies = iter([{"value": [{"actions": ["*/read"]}]}])

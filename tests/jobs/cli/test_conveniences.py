@@ -27,10 +27,25 @@ def all_parsers(parser):
 
 
 @pytest.mark.parametrize("parser", [*all_parsers(build_parser())], ids=lambda parser: parser.prog)
-def test_each_help_has_an_example_that_parses(parser):
-    example = parser.format_help().split("\nexample")[1].splitlines()[1]
-    assert example.startswith(f"  {parser.prog} ")
-    assert parse_arguments(shlex.split(example.partition(">")[0])[1:]).verb
+def test_each_help_describes_every_argument_and_has_examples_that_parse(parser, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = parser.format_help()
+    assert [line for line in text.splitlines() if len(line) > 80] == []
+    assert all(action.help or action.dest in ("verb", "action") for action in parser._actions)
+    examples = text.split("\nexample")[1].splitlines()[1:]
+    assert examples
+    for example in examples:
+        assert f"{example} ".startswith(f"  {parser.prog} ")
+        if not example.endswith("--help"):
+            assert parse_arguments(shlex.split(example.partition(">")[0])[1:]).verb
+
+
+def test_help_lists_only_the_stack_flags_that_a_verb_can_use():
+    helps = {parser.prog: parser.format_help() for parser in all_parsers(build_parser())}
+    flags = ("--stack NAME", "--stack-outputs", "--workspace-name")
+    for verb, listed in (("list", flags), ("drift", flags[:1]), ("clean", ())):
+        assert tuple(flag for flag in flags if flag in helps[f"amlstack {verb}"]) == listed
+        assert parse_arguments([verb, "--stack", "dev", "-w", "ours"]).workspace_name == "ours"
 
 
 def test_the_console_script_works_beside_packages_named_like_ours(project):
@@ -81,6 +96,7 @@ def on_a_terminal(*words, **env):
     return b"".join(chunks).decode()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_colour_unless_no_color_is_set(local):
     local.job("command: 'true'")
     local.submit()

@@ -90,7 +90,9 @@ def test_a_record_that_cannot_be_read_is_named_and_spares_the_rest(project, reco
 
 @pytest.mark.parametrize("name", ["nothing", "../jobs", "x" * 300], ids=lambda name: name[:9])
 def test_an_unknown_job_is_refused(project, name):
-    assert "no such job" in project.cli("show", name, status=2).stderr
+    said = project.cli("show", name, status=2).stderr
+    assert "no such job" in said
+    assert "For a job on Azure, add --stack." in said
 
 
 def test_a_closed_output_is_no_success(project):
@@ -125,6 +127,7 @@ def test_set_takes_several_pairs_before_or_after_the_job():
         assert (args.job, args.overrides) == ("j.yml", ["a=1", "b=2"])
 
 
+@pytest.mark.slow
 def test_the_three_spellings_are_one_program(project):
     script = Path(sys.executable).with_name("amlstack")
     commands = [[script, "submit"], [sys.executable, "-m", "jobs.submit"]]

@@ -81,8 +81,8 @@ def zip_with(name):
         (tar_with("link", tarfile.SYMTYPE), "leads outside"),
         (tar_with("link", tarfile.LNKTYPE), "leads outside"),
         (tar_with("bomb", size=10**7), "unpacks to over"),
-        (tar_with("cut", size=500_000)[:300_000], "no whole tar or zip"),
-        (b"<html>Sign in</html>", "no whole tar or zip"),
+        (tar_with("cut", size=500_000)[:300_000], "isn't a complete tar or zip"),
+        (b"<html>Sign in</html>", "isn't a complete tar or zip"),
     ],
     ids=range(9),
 )
@@ -94,6 +94,7 @@ def test_an_unsafe_or_broken_archive_is_refused(tmp_path, monkeypatch, content, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["archive", "out"]
 
 
+@pytest.mark.slow
 def test_a_folder_and_its_archives_pack_to_the_same_bytes(project):
     write_images(project.folder / "my photos", 12)
     project.write("photos.tgz", tgz_of(project.folder / "my photos"))

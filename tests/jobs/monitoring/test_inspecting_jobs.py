@@ -1,5 +1,7 @@
 """`inspect` and `show` on jobs whose monitors really run, here and on the stand-in's nodes."""
 
+import pytest
+
 import amlstack
 from tests.jobs.local.stored import store_job
 from tests.project import eventually
@@ -20,6 +22,7 @@ PIPELINE = """
 """
 
 
+@pytest.mark.slow
 def test_a_pipelines_stuck_step_is_seen_while_it_runs_and_after_it_is_canceled(local):
     local.write("stuck.py", STUCK)
     local.write("job.yml", PIPELINE)
@@ -61,10 +64,12 @@ def check_stopping(project, place):
     assert [node["node"] for node in seen["nodes"]] == [0, 1]
 
 
+@pytest.mark.slow
 def test_a_local_job_that_max_idle_stopped_has_the_stall_as_its_failure(local):
     check_stopping(local, local)
 
 
+@pytest.mark.slow
 def test_so_has_one_on_azure(azure, python_310, tmp_path):
     cluster = Cluster(azure.service, tmp_path / "nodes", python_310.parent)
     try:

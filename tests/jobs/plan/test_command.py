@@ -85,7 +85,9 @@ def test_a_value_in_quotes_of_its_own_is_warned_of_with_a_spelling_that_works(
     project.job("command: ls")
     (finding,) = project.findings("command=echo ${{inputs.x}}", f"inputs.x={value}")
     assert "warning: The value of 'x' has quotes of its own" in finding
-    assert finding.endswith(f'Write "${{{{inputs.x}}}}" in the command, and give it as: {spelling}')
+    assert finding.endswith(
+        f'Write "${{{{inputs.x}}}}" in the command, and give the value as: {spelling}'
+    )
     as_on_azure = subprocess.check_output(["/bin/sh", "-c", f"{SHOW} {value}"], text=True)
     assert run(project, SHOW + ' "${{inputs.x}}"', spelling) == as_on_azure.split("\0")[:-1]
 
@@ -139,8 +141,8 @@ def test_a_plain_value_is_left_for_azure_to_paste(project):
 @pytest.mark.parametrize(
     ("command", "reason"),
     [
-        ("echo $'${{inputs.x}}'", "single quotes"),
-        ("echo \\${{inputs.x}}", "escaped"),
+        ("echo $'${{inputs.x}}'", "inside $'...'"),
+        ("echo \\${{inputs.x}}", "after a backslash"),
         ("cat <<'END'\n${{inputs.x}}\nEND", "here-document"),
         ('bash -c "echo a; echo ${{inputs.x}}"', "read as code"),
         ('cd .; /bin/sh -e -c "echo $(echo ${{inputs.x}})"', "read as code"),

@@ -40,7 +40,9 @@ def test_each_credential_file_is_left_out_with_a_note_unless_it_is_asked_for(pro
         project.write(f"{number}/{name}", "x")
         files, said = selected(code)
         assert files == [], name
-        left_out = re.search(r"note: Left out of the snapshot as secret: (\S+)\. To send", said)[1]
+        left_out = re.search(r"note: Left out of the snapshot as secret: (\S+)\. To upload", said)[
+            1
+        ]
         assert Path(name).is_relative_to(left_out)
         project.write(f"{number}/.amlignore", f"!{left_out}")
         assert selected(code) == (sorted([".amlignore", name]), "")

@@ -133,7 +133,9 @@ def test_an_import_of_an_ignored_file_names_it(project):
 def test_a_package_in_a_folder_that_python_doesn_t_search_is_pointed_out(project):
     project.write("train.py", "import mine")
     project.write("lib/mine/__init__.py")
-    assert "the one in lib/, put that folder on PYTHONPATH" in project.findings(job="train.py")[-1]
+    assert (
+        "the module in lib/, put that folder on PYTHONPATH" in project.findings(job="train.py")[-1]
+    )
 
 
 def test_a_namespace_is_told_apart_and_amlstack_is_on_no_node(project):

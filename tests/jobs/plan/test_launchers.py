@@ -13,7 +13,7 @@ TORCHRUN = f"torchrun --nnodes 2 {MASTER} {RANK}"
 ACCELERATE = "accelerate launch --multi_gpu --num_machines 2 --num_processes 4"
 IP, MACHINE = "--main_process_ip $MASTER_ADDR", "--machine_rank $NODE_RANK"
 NO_ADDRESS, NO_RANK = "isn't told the first node's address", "isn't told its node's rank"
-ONE_NODE = "is told of 1 node(s), but the job has 2"
+ONE_NODE = "is set up for 1 node(s), but the job has 2"
 
 
 @pytest.fixture
@@ -45,20 +45,20 @@ MISTAKES = {
     f"{TORCHRUN} --rdzv_endpoint localhost:$MASTER_PORT a.py": "first node is localhost,",
     f"export MASTER_ADDR=localhost; {TORCHRUN} a.py": "first node is localhost",
     f"PET_STANDALONE=1 {TORCHRUN} a.py": "With --standalone",
-    f"torchrun --nnodes 3:4 {MASTER} {RANK} a.py": "told of 3 to 4 node(s)",
+    f"torchrun --nnodes 3:4 {MASTER} {RANK} a.py": "set up for 3 to 4 node(s)",
     "uv run --frozen torchrun --standalone a.py": ONE_NODE,
     "bash -c 'torchrun a.py'": ONE_NODE,
     "for lr in 1 2; do torchrun a.py; done": ONE_NODE,
     f"{ACCELERATE} {MACHINE} a.py": NO_ADDRESS,
     f"{ACCELERATE} {IP} a.py": NO_RANK,
     f"{ACCELERATE} {IP} --machine-rank 0 a.py": "has the rank 0",
-    "accelerate launch --multi_gpu a.py": "isn't told of the job's 2 nodes",
-    "python -m accelerate.commands.launch --num_processes 4 a.py": "isn't told of the job's 2",
+    "accelerate launch --multi_gpu a.py": "isn't told that the job has 2 nodes",
+    "python -m accelerate.commands.launch --num_processes 4 a.py": "isn't told that the job has 2",
     "accelerate launch --config_file one.yaml a.py": ONE_NODE,
     f"accelerate launch --config_file two.yaml {MACHINE} a.py": "fixed address 192.168.1.7",
     f"accelerate launch --config_file two.json {IP} a.py": "has the rank 0",
     "deepspeed --num_gpus 4 a.py": "no list of hosts",
-    "deepspeed --hostfile hosts a.py": "each of the 2 nodes would start it",
+    "deepspeed --hostfile hosts a.py": "each of the 2 nodes would run it",
     f"deepspeed --hostfile hosts --no_ssh {MASTER} a.py": NO_RANK,
     "mpirun --mca btl self -np 2 python a.py": "no list of hosts",
     "fabric run --num-nodes 2 --node-rank $NODE_RANK a.py": "--main_address $MASTER_ADDR",
@@ -111,13 +111,13 @@ def test_one_node_may_meet_itself(warnings):
     for command in ("torchrun --standalone a.py", "MASTER_ADDR=localhost python a.py"):
         assert warnings(command, "resources.instance_count=1") == []
     [said] = warnings(f"{TORCHRUN} a.py", "resources.instance_count=1")
-    assert "told of 2 node(s), but the job has 1" in said
+    assert "set up for 2 node(s), but the job has 1" in said
 
 
 def test_the_jobs_own_variables_and_inputs_count(warnings):
     command = f"torchrun {MASTER} {RANK} a.py"
     assert warnings(command, "environment_variables.PET_NNODES=2") == []
-    assert "told of 3" in warnings(command, "environment_variables.PET_NNODES=3")[0]
+    assert "set up for 3" in warnings(command, "environment_variables.PET_NNODES=3")[0]
     command = f"torchrun --nnodes 2 {RANK} --master_addr ${{{{inputs.host}}}} a.py"
     assert "first node is localhost" in warnings(command, "inputs.host=localhost")[0]
     [said] = warnings(f"torchrun --nnodes 2 {MASTER} a.py", "distribution.type=mpi")
@@ -164,6 +164,7 @@ def test_a_script_that_decides_as_it_runs_gets_no_warning(project, warnings, scr
     assert warnings("bash run.sh") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     [

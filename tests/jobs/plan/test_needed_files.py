@@ -31,7 +31,7 @@ def test_requirements_that_lie_beside_the_code_are_missed(project, warnings):
     project.write("requirements.txt")
     for pip in ("pip", "python -m pip"):
         [warning] = warnings(f"{pip} install -q -r requirements.txt && python train.py")
-        assert "has no requirements.txt. It lies outside `code`" in warning
+        assert "has no requirements.txt. The file is outside the job's `code`" in warning
     assert warnings("pip freeze > requirements.txt; pip install -r requirements.txt") == []
     project.write("src/requirements.txt")
     assert warnings("pip install -r requirements.txt") == []
@@ -42,7 +42,7 @@ MISSING = {
     "python3 -u -X dev ./score.py": "It has tools/score.py",
     "python Train.py": "It has train.py",
     "python trian.py --lr 1": "It has train.py",
-    "python evaluate_all.py": "starts from the top of `code`",
+    "python evaluate_all.py": "relative to the job's code folder",
     "pip install -r r.txt && nvidia-smi && python src/train.py": "It has train.py",
     "python prepare.py && python src/train.py": "It has train.py",
     "[ -d outputs ] || exit 1; python src/train.py": "It has train.py",
@@ -59,7 +59,7 @@ MISSING = {
     "python private/run.py": "An ignore file leaves it out",
     "python -m local": "An ignore file leaves it out",
     "source .env; ls": "left out as a secret",
-    ". venv/bin/activate": "venv is never sent",
+    ". venv/bin/activate": "venv is never uploaded",
     "python -m src.train": "write `-m train`",
     "python -m train.py": "Write `-m train`",
     "python -m net.fitt": "It has net/fit.py",

@@ -139,7 +139,8 @@ def test_hydra_s_overrides_stay_in_one_row(project, command, args, expected):
 
 def test_hydra_s_overrides_follow_those_of_a_shell_script(project):
     def warnings():
-        return [each for each in project.findings(job="run.sh", outputs=["out"]) if "row" in each]
+        said = project.findings(job="run.sh", outputs=["out"])
+        return [each for each in said if "between its overrides" in each]
 
     project.write("train.py", HYDRA)
     project.write("run.sh", 'python train.py -cn c n=3 "$@"')
@@ -209,9 +210,12 @@ def test_nodes_get_folders_of_their_own_unless_the_project_chooses_one(project):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"outputs": ["out"], "args": ["+out=a"]}, "gives the script out, and so do the arguments"),
+        (
+            {"outputs": ["out"], "args": ["+out=a"]},
+            "get out twice, from --output and from the arguments",
+        ),
         ({"outputs": ["+out"], "arg_style": "space"}, "add --arg-style hydra"),
-        ({"sweep": ["x=1,it's"], "minimize": "loss"}, "would get each as text, and 1 too"),
+        ({"sweep": ["x=1,it's"], "minimize": "loss"}, "all the values as text, including 1."),
         ({"arg_style": "hidra"}, "Did you mean 'hydra'?"),
     ],
 )
@@ -224,7 +228,7 @@ def test_a_mistake_is_named(project, options, said):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("-m train --lr 3", "own after --"),
+        ("-m train --lr 3", "own arguments after --"),
         ("-m train lr=3", "own arguments after --"),
         ("--command torchrun train.py", "whole command in quotes"),
         ("--command torchrun --standalone train.py", "whole command in quotes"),

@@ -90,6 +90,10 @@ def test_a_whole_command_is_left_alone(project):
         ("pipeline", "ema-decay=0.9", "Did you mean 'ema_decay'?"),
         ("pipeline", "epochs=0", "--set inputs.epochs: error: The trainer can't take this"),
         ("imagenette", "strategy=zero3", "invalid choice: 'zero3'"),
+        ("quickstart", "compress_gradients=fp16 strategy=oss", "oss can't compress gradients"),
+        ("pipeline", "compress_gradients=powersgd strategy=fsdp", "Use the strategy ddp, or set"),
+        ("quickstart", "compress_gradients=fp8 strategy=oss", "invalid choice: 'fp8'"),
+        ("quickstart", "powersgd_rank=1", "1 must be at least 3"),
         ("quickstart", "labels=photos", "names the folder"),
         ("quickstart", "labels=lables.csv", "Did you mean 'labels.csv'?"),
         ("finetune", "data=photos freeze=true", "error: The command doesn't use an input 'freeze'"),
@@ -203,3 +207,20 @@ def test_a_training_job_s_options_can_be_swept(project):
 def test_a_mistake_in_such_a_sweep_is_named(project, sweep, expected):
     (finding,) = project.findings("inputs.epochs=3", job="quickstart", sweep=[sweep], maximize="x")
     assert expected in finding
+
+
+def test_a_step_s_own_strategy_decides_whether_it_can_compress(project):
+    pairs = ["inputs.compress_gradients=fp16", "inputs.strategy=fsdp"]
+    plan = project.plan(*pairs, "jobs.train.inputs.strategy=ddp", job="pipeline")
+    assert options_of(plan.steps["train"].job).compress_gradients == "fp16"
+    (finding,) = errors(project, pairs[0], "jobs.train.inputs.strategy=oss", job="pipeline")
+    assert "oss can't compress gradients" in finding
+
+
+def test_every_trial_s_strategy_must_be_able_to_compress(project):
+    def findings(*pairs, sweep):
+        return project.findings(*pairs, job="quickstart", sweep=[sweep], maximize="val_accuracy")
+
+    (finding,) = findings("inputs.compress_gradients=fp16", sweep="strategy=ddp,zero1")
+    assert "--sweep strategy: error: The strategy zero1 can't compress" in finding
+    assert not any("error" in each for each in findings(sweep="compress_gradients=none,powersgd"))

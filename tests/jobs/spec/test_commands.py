@@ -81,13 +81,13 @@ def test_plain_python_in_a_command_is_said_to_run_once_on_a_node(project):
     [
         ({"module": "mine.fitt"}, "There is no module mine.fitt. Did you mean 'mine.fit'?"),
         ({"module": "mine"}, "mine has no __main__.py"),
-        ({"module": "mine/fit.py"}, "'mine/fit.py' is no module"),
+        ({"module": "mine/fit.py"}, "'mine/fit.py' isn't a module"),
         ({"module": "mine.fit --lr 1"}, "arguments follow --"),
         ({"module": "mien.fit"}, "mien"),
         ({"job": "trian.sh"}, "Did you mean 'train.sh'?"),
         ({"job": "deaf.sh", "outputs": ["model"]}, "never reads its arguments"),
-        ({"job": "one.sh", "nodes": 2}, "one.sh:1: warning: torchrun is told of 1 node(s)"),
-        ({"command": " "}, "--command: error: It is empty"),
+        ({"job": "one.sh", "nodes": 2}, "one.sh:1: warning: torchrun is set up for 1 node(s)"),
+        ({"command": " "}, "--command: error: The command is empty"),
         ({"command": "python trian.py"}, "The snapshot has no trian.py"),
         ({"command": "torchrun needs.py"}, "imports seaborn"),
         ({"command": "torchrun --nnodes 3 train.py", "nodes": 2}, "Give it --nnodes $NNODES"),
@@ -95,11 +95,11 @@ def test_plain_python_in_a_command_is_said_to_run_once_on_a_node(project):
         ({"command": "accelerate launch train.py", "nodes": 2}, "Give it $ACCELERATE_FLAGS"),
         (
             {"command": "set -o pipefail; python train.py | tee log", "data": ["rows"]},
-            "added at its end",
+            "added at the end",
         ),
-        ({"command": "python train.py;", "args": ["a"]}, "added at its end"),
-        ({"command": "python train.py # why", "args": ["a"]}, "added at its end"),
-        ({"command": "python train.py --data x", "data": ["rows"]}, "and so does --command"),
+        ({"command": "python train.py;", "args": ["a"]}, "added at the end"),
+        ({"command": "python train.py # why", "args": ["a"]}, "added at the end"),
+        ({"command": "python train.py --data x", "data": ["rows"]}, "and from --command"),
         ({"command": "bash -c", "args": ["a; touch b"]}, "is read as code"),
         ({"command": "python train.py ${{inputs.lr}}"}, "Give it with --data lr=PATH"),
         ({"command": "python train.py ${{search_space.lr}}"}, "--sweep lr="),
@@ -200,7 +200,7 @@ def test_requirements_are_layered_and_a_home_folder_is_never_sent(project, monke
     monkeypatch.setenv("HOME", str(project.folder))
     sent = project.snapshot(job=None, command="hostname")
     assert {name.partition("/")[0] for name in sent} == {"amlstack_runtime"}
-    assert "is never sent whole" in problems(project, module="mine.fit")[0]
+    assert "is never uploaded" in problems(project, module="mine.fit")[0]
 
 
 def test_a_job_is_named_in_one_way(project):

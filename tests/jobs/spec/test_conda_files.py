@@ -97,7 +97,7 @@ def test_values_stay_as_typed_in_a_file_and_in_place(project):
         ("dependencies: [a]\nchannels: {a: b}\n", ":2: error", "must be a list"),
         ("dependencies: [a]\nvariables: [A=1]\n", ":2: error", "must be a mapping"),
         ("dependencies: [a]\nvariables: {A: [1]}\n", ":2: error", "must be a single value"),
-        ("dependencies:\n- pip:\n  - -r none.txt\n", ":3: error", "none.txt is no file"),
+        ("dependencies:\n- pip:\n  - -r none.txt\n", ":3: error", "none.txt is missing"),
         ("dependencies: [a]\nchanels: [b]\n", ":2: warning", "Did you mean 'channels'?"),
         ("dependencies: [a]\npip: [b]\n", ":2: warning", "item of `dependencies`"),
         ("dependencies:\n- pip:\n- six\n", ":2: warning", "Indent"),

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 from azure.ai.ml import load_job
 from ruamel.yaml import YAML
 
@@ -20,6 +21,7 @@ def load_printed_plan(project, capfd, *args):
     return load_job(project.write("somewhere else/plan.yml", capfd.readouterr().out.encode()))
 
 
+@pytest.mark.slow
 def test_the_table_of_keys_is_that_of_the_installed_sdk():
     # Loading a sweep step changes the SDK's own schemas, so this needs a process of its own.
     code = "import json, tools.generate_known_keys as tool; print(json.dumps(tool.table()))"

@@ -79,7 +79,7 @@ def test_an_unknown_key_beside_a_component_is_left_out_with_a_warning(project, p
         (f"{STEPS['sweep']}, inputs: {{depth: 2}}", "both an input and in the search space"),
         (
             f"{SWEEP}, search_space: {{depth: {{type: uniform, min_value: 1, max_value: 9}}}}",
-            "Draw it with quniform",
+            "Use quniform instead",
         ),
         (f"{SWEEP}, search_space: {{style: {{type: choice, values: [odd]}}}}", "Use one of plain"),
         (f"{SWEEP}, search_space: {{other: {{type: randint, upper: 2}}}}", "doesn't use 'other'"),

@@ -57,7 +57,7 @@ def test_a_path_starts_from_the_shell(project, monkeypatch, key):
         ("resources.locations[1]=x", "--set resources.locations[1]: error: "),
         ("inputs.epochs=\udcff", "--set inputs.epochs: error: The value isn't UTF-8"),
         ("epochs", "--set: error: 'epochs' has no value"),
-        ("a..b=1", "--set: error: 'a..b' is no key"),
+        ("a..b=1", "--set: error: 'a..b' isn't a valid key"),
         ("a." * 40 + "a=1", "--set: error: A key is nested"),
     ],
     ids=lambda value: ascii(value)[:30],

@@ -208,10 +208,10 @@ def test_a_components_includes_join_its_code(project):
             "parent.inputs.rate",
             "parent.outputs.result",
             "job.yml:14",
-            "names nothing that can be read",
+            "can't be the source of an input",
         ),
-        ("inputs.rate}}", "inputs.rate}", "job.yml:14", "is no complete binding"),
-        ("parent.inputs.rate", "parnet.inputs.rate", "job.yml:14", "is no complete binding"),
+        ("inputs.rate}}", "inputs.rate}", "job.yml:14", "isn't a complete binding"),
+        ("parent.inputs.rate", "parnet.inputs.rate", "job.yml:14", "isn't a complete binding"),
         (
             "      rows:",
             "      rows: {path: 'azureml:a/${{parent.inputs.dir}}'}",
@@ -270,7 +270,7 @@ def test_one_mistake_is_one_finding_with_its_line(project, old, new, start, said
     ("old", "new", "start", "said"),
     [
         ("      lr:", "      lrr:", "job.yml:14", "no input 'lrr', so it is left out. Did you"),
-        ("0.10", "fast", "job.yml:3", "which is no number. Give a number"),
+        ("0.10", "fast", "job.yml:3", "which isn't a valid number. Give a number"),
         ("0.10", "2", "job.yml:3", "Make it 1 or less"),
         ("0.10", "{path: parts}", "job.yml:3", "is data, but the component takes a number"),
         ("      rows:", "      rows: ${{parent.outputs.result}}", "job.yml:21", "also writes"),

@@ -68,7 +68,9 @@ def test_uv_s_lock_is_pinned_for_the_image(project, uv_lock):
     for changed in ("pytest", "client>=2", "booster[gpu]"):
         declare(project, changed)
         assert layer(project) == [changed]
-        assert "uv.lock: warning: It doesn't match pyproject.toml" in said(project, "warning")
+        assert "uv.lock: warning: This lock doesn't match pyproject.toml" in said(
+            project, "warning"
+        )
 
 
 def test_a_workspace_s_lock_pins_its_member(project, uv_lock, monkeypatch):

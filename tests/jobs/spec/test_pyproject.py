@@ -161,9 +161,9 @@ def test_setuptools_dynamic_dependencies_are_read(project):
     [
         ("[project", "it isn't valid TOML"),
         ("project.dependencies = 'six'", "project.dependencies is missing or has the wrong form"),
-        ("project.dependencies = ['six=1']", "the entry for 'six' is no valid requirement"),
-        ("project.dependencies = ['six\\n--pre']", "the entry for 'six' is no valid requirement"),
-        ("tool.poetry.dependencies.a = 'latest'", "'latest' is no version constraint"),
+        ("project.dependencies = ['six=1']", "the entry for 'six' isn't a valid requirement"),
+        ("project.dependencies = ['six\\n--pre']", "the entry for 'six' isn't a valid requirement"),
+        ("tool.poetry.dependencies.a = 'latest'", "'latest' isn't a version constraint"),
         ("#" * (17 << 20), "it is larger than 16 MiB"),
     ],
     ids=range(6),
@@ -171,7 +171,7 @@ def test_setuptools_dynamic_dependencies_are_read(project):
 def test_a_file_that_can_t_be_read_stops_no_script(project, text, reason):
     project.write("pyproject.toml", text.encode())
     assert said(project, "error") == ""
-    assert f"can't be layered on the image, as {reason}" in said(project, "warning")
+    assert f"can't be added to the image, as {reason}" in said(project, "warning")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

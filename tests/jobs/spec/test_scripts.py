@@ -120,16 +120,22 @@ def test_requirements_beside_it_are_layered_without_the_project_itself(project):
     [
         ({"job": "trian.py"}, "error: There is no such script. Did you mean 'train.py'?"),
         ({"data": ["d=./nowhere"]}, "--data d: error: inputs.d.path names"),
-        ({"data": ["d=nowhere"]}, "For an asset, write nowhere@latest"),
-        ({"args": ["--own", "ignored/../train.py"]}, "There it is train.py"),
+        ({"data": ["d=nowhere"]}, "For a registered data asset, write nowhere@latest"),
+        ({"args": ["--own", "ignored/../train.py"]}, "has it as train.py"),
         ({"data": ["d="]}, "--data d: error: inputs.d.path is empty"),
-        ({"data": ["d=ignored"], "outputs": ["d"]}, "--output: error: The name 'd' is taken"),
-        ({"outputs": ["d=out"]}, "--output: error: 'd=out' is no name"),
-        ({"data": ["ignored"], "args": ["--data=x"]}, "so do the arguments after --"),
+        (
+            {"data": ["d=ignored"], "outputs": ["d"]},
+            "--output: error: The name 'd' is already in use",
+        ),
+        ({"outputs": ["d=out"]}, "--output: error: 'd=out' isn't a valid name"),
+        ({"data": ["ignored"], "args": ["--data=x"]}, "and from the arguments after --"),
         ({"args": ["${{inputs.d}}"]}, "uses ${{inputs.d}}, which isn't declared"),
         ({"args": ["\udcff"]}, "isn't UTF-8"),
         ({"job": "ignored/a.py"}, "error: The script is ignored"),
-        ({"job": "quickstart", "data": ["ignored"]}, "--data: error: It is for a Python script"),
+        (
+            {"job": "quickstart", "data": ["ignored"]},
+            "--data: error: This flag is for a Python script",
+        ),
         ({"args": ["--rows", "ignored"]}, "Pass it with --data rows=PATH"),
     ],
 )
@@ -153,4 +159,4 @@ def test_only_what_follows_two_dashes_is_the_script_s(capsys):
     assert parse_arguments(["submit", "--set", "a=b.py", "--", "job.yml"]).job == "job.yml"
     with pytest.raises(SystemExit):
         parse_arguments(["submit", "train.py", "--lr", "0.1"])
-    assert "Put the script's own after --" in capsys.readouterr().err
+    assert "Put the script's own arguments after --" in capsys.readouterr().err

@@ -108,9 +108,9 @@ def test_the_kept_file_is_the_same_sweep_and_the_sdk_loads_it(project):
         ("n=range(1,5,0)", {}, "has no values"),
         ("n=range(99999999999999)", {}, "over 1000 values"),
         ("a=range(40) b=range(40)", {}, "1600 points"),
-        ("lr=1,2 lr=3", {}, "'lr' is taken"),
-        ("lr=1,2", {"args": ["--lr", "3"]}, "so do the arguments after --"),
-        ("a_b=1,2", {"args": ["--a-b=3"]}, "so do the arguments after --"),
+        ("lr=1,2 lr=3", {}, "'lr' is already in use"),
+        ("lr=1,2", {"args": ["--lr", "3"]}, "and from the arguments after --"),
+        ("a_b=1,2", {"args": ["--a-b=3"]}, "and from the arguments after --"),
         ("lr=1,a';$b", {}, "Sweep plain names"),
         ("lr=uniform(1,2),3", {}, "Give it alone"),
         ("act=relu()", {}, "write choice(relu())"),
@@ -118,8 +118,8 @@ def test_the_kept_file_is_the_same_sweep_and_the_sdk_loads_it(project):
         ("b=quniform(0.1,0.38,0.1)", {}, "may get 0.4, beyond the bounds"),
         ("lr=1,2", {"minimize": None}, "Give either --maximize"),
         ("lr=1,2", {"maximize": "accuracy"}, "Give either --maximize"),
-        ("lr=1,2", {"max_trials": 0}, "--max-trials: error: It is 0"),
-        ("", {}, "--minimize: error: It is for a sweep"),
+        ("lr=1,2", {"max_trials": 0}, "--max-trials: error: 0 is out of range"),
+        ("", {}, "--minimize: error: This flag is for a sweep"),
     ],
 )
 def test_a_mistake_is_named(sweep, options, said):
@@ -130,4 +130,4 @@ def test_a_mistake_is_named(sweep, options, said):
 
 def test_a_job_file_takes_no_sweep_flag(project):
     (finding,) = project.findings(job="allreduce", sweep=["lr=1,2"])
-    assert finding.startswith("--sweep: error: It is for a Python script")
+    assert finding.startswith("--sweep: error: This flag is for a Python script")

@@ -73,7 +73,7 @@ def test_the_printed_plan_is_a_sweep_for_the_sdk_and_for_us(project):
             "loguniform, min_value: -9, max_value: -2",
             "lognormal, mu: 1000, sigma: 1",
             "9: error",
-            "of its logarithm",
+            "describe the logarithm",
         ),
         ("[4, 4]", "it's", "10: error", "read as shell code"),
         ("random", "grid", "9: error", "grid sampling takes only choice"),
@@ -136,4 +136,4 @@ def test_a_steps_draws_are_held_to_its_components_inputs(project):
     )
     too_large, not_whole = project.findings()
     assert too_large.startswith("job.yml:10: warning: Input 'a' is 99. Make it 5 or less")
-    assert not_whole.endswith("Draw it with quniform. (step tune)")
+    assert not_whole.endswith("Use quniform instead. (step tune)")

@@ -16,6 +16,7 @@ def refusal(action, *args):
     return str(raised.value)
 
 
+@pytest.mark.slow
 def test_each_thing_that_the_real_pulumi_wants_has_its_own_message(
     new_stack, monkeypatch, tmp_path
 ):

@@ -122,6 +122,7 @@ def test_images_are_passed_over_unread_and_each_limit_is_stated(tmp_path, monkey
     assert "files of logs were searched" in read(tmp_path)[1]
 
 
+@pytest.mark.slow
 def test_a_local_job_has_curves_while_it_runs_and_afterwards(project, tmp_path):
     project.write(f"runs/earlier/{NAME}", TORCH)
     project.write(
@@ -150,6 +151,7 @@ def test_a_local_job_has_curves_while_it_runs_and_afterwards(project, tmp_path):
     assert client.scalars(run) == {}
 
 
+@pytest.mark.slow
 def test_a_job_on_azure_has_curves_from_its_logs_and_its_named_outputs(azure):
     azure.project.job("command: ls ${{outputs.board}}\noutputs: {board: {}}")
     job = Job(azure, azure.submit())

@@ -1,0 +1,1 @@
+"""Generators of checked-in files, and measurements that take too long for the tests."""
