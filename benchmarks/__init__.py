@@ -1,1 +1,1 @@
-"""amlstack beside what people would use instead. `make bench` runs them."""
+"""Benchmarks that compare amlstack with what people would use instead, run by `make bench`."""

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME ...] [--rounds N] [--json]`"""
+"""Run the benchmarks: `python -m benchmarks [NAME ...] [--rounds N] [--json]`."""
 
 import argparse
 import importlib
@@ -35,11 +35,19 @@ def main() -> None:
             importlib.import_module(f"benchmarks.{module.name}")
     parser = argparse.ArgumentParser(prog="python -m benchmarks", allow_abbrev=False)
     names = ", ".join(each.name for each in BENCHMARKS)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"or its start, of: {names}")
-    parser.add_argument("--rounds", type=int, metavar="N")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help=f"run only the benchmarks whose names start with NAME; the names are {names}",
+    )
+    parser.add_argument(
+        "--rounds", type=int, metavar="N", help="run each side N times, instead of its own number"
+    )
     parser.add_argument("--json", action="store_true", help="print the results as one object")
     args = parser.parse_args()
-    if not (chosen := [b for b in BENCHMARKS if b.name.startswith(tuple(args.names) or "")]):
+    chosen = [each for each in BENCHMARKS if each.name.startswith(tuple(args.names) or "")]
+    if not chosen:
         parser.error(f"No benchmark has that name. They are: {names}")
     machine = {
         "platform": platform.platform(),

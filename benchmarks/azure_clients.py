@@ -1,4 +1,4 @@
-"""Each side's work against the stand-in. It runs in a process of its own, with its imports warm."""
+"""Do each side's work against the stand-in, in a process that has finished its imports."""
 
 import contextlib
 import io
@@ -29,7 +29,8 @@ def _quietly(work: Callable[[], object]) -> float:
 
 def ours(*arguments: str) -> float:
     def run() -> None:
-        if status := main([*arguments, "--stack-outputs", "outputs.json"]):
+        status = main([*arguments, "--stack-outputs", "outputs.json"])
+        if status:
             raise RuntimeError(f"amlstack {' '.join(arguments)} ended with {status}")
 
     return _quietly(run)
@@ -56,5 +57,5 @@ def sdk_submit(subscription: str, group: str, workspace: str) -> float:
 
 
 def sdk_upload(folder: str, signed_url: str) -> float:
-    """What the SDK does with a local folder, once it has hashed it."""
+    """Time the SDK's upload of a local folder, without the hashing that comes before it."""
     return _quietly(lambda: BlobStorageClient(None, signed_url).upload(folder, "images", "1"))  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ OUTPUTS: dict[str, Any] = {
 
 @contextlib.contextmanager
 def stand_in(folder: Path) -> Iterator[tuple[Any, ProcessPoolExecutor]]:
-    """Its endpoints, and a process for the clients."""
+    """Start the stand-in, and yield its endpoints and a process for the clients."""
     from benchmarks.azure_clients import enter
     from tests.stand_in import answers
     from tests.stand_in.endpoints import running
@@ -119,7 +119,7 @@ def resubmit(folder: Path) -> Iterator[Sides]:
 
 
 def in_sequence(requests: list[Any]) -> int:
-    """The longest chain in which each request came after the one before was answered."""
+    """Return the length of the longest chain of requests that didn't overlap."""
     count, free_at = 0, 0.0
     for request in sorted(requests, key=lambda request: request.answered):
         if request.came >= free_at:

@@ -47,7 +47,7 @@ def check(folder: Path) -> Iterator[Sides]:
 
 @benchmark("snapshot", target=20)
 def snapshot(folder: Path) -> Iterator[Sides]:
-    """Ours also copies the files, into a home that has none of them."""
+    """Compare the SDK's hashing of a project with our snapshot, which also copies the files."""
     from azure.ai.ml._utils._asset_utils import get_content_hash, get_ignore_file
 
     project, home = folder / "project", folder / "home"

@@ -1,19 +1,21 @@
-"""Whole commands at two sizes. The baseline is ten times the small one, so 1x is linear."""
+"""Time whole commands at two sizes, of which one is ten times the other.
 
-import json
+The baseline is ten times the cost at the small size, so a ratio of 1 means linear growth.
+"""
+
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.commands import Cost, amlstack
-from benchmarks.files import ENVIRONMENT, write_code, write_images
+from benchmarks.files import ENVIRONMENT, write_chain, write_code, write_images
 from benchmarks.harness import Sides, benchmark
 
 Work = Callable[[], Cost]
 
 
 def growth(name: str, small: int, rounds: int = 3) -> Callable[[Callable[[Path, int], Work]], None]:
-    """For a function that sets up work of a given size."""
+    """Return a decorator that registers a function which sets up work of a given size."""
 
     def register(prepare: Callable[[Path, int], Work]) -> None:
         @benchmark(f"growth-{name}", target=1, rounds=rounds)
@@ -21,7 +23,8 @@ def growth(name: str, small: int, rounds: int = 3) -> Callable[[Callable[[Path, 
             facts: dict[str, str] = {}
 
             def side(size: int, times: int) -> Callable[[], float]:
-                (own := folder / str(size)).mkdir()
+                own = folder / str(size)
+                own.mkdir()
                 work = prepare(own, size)
 
                 def run() -> float:
@@ -74,13 +77,6 @@ def log_lines(folder: Path, count: int) -> Work:
     (folder / "job.yml").write_text(f"name: a\ncommand: seq -f '{line}' {count}\n{ENVIRONMENT}")
     amlstack("submit", "job.yml", cwd=folder)
     return lambda: amlstack("logs", "a", cwd=folder)
-
-
-def write_chain(folder: Path, count: int) -> None:
-    step = {"command": "ls", "environment": {"image": "python"}, "outputs": {"o": None}}
-    inputs = [{}, *({"i": f"${{{{parent.jobs.s{n}.outputs.o}}}}"} for n in range(count - 1))]
-    steps = {f"s{n}": step | {"inputs": inputs[n]} for n in range(count)}
-    (folder / "job.yml").write_text(json.dumps({"jobs": steps}))
 
 
 @growth("steps-planned", 50)

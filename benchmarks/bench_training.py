@@ -30,7 +30,7 @@ ON_CPUS = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 def timed_lines(
     *arguments: object, cwd: Path, env: Mapping[str, str]
 ) -> Iterator[tuple[float, str]]:
-    """Each line of its output, with the time at which it came."""
+    """Run Python with these arguments, and yield each line of output with its time."""
     command = [sys.executable, *map(str, arguments)]
     with (
         tempfile.TemporaryFile("w+") as errors,
@@ -97,7 +97,7 @@ def quickstart(folder: Path) -> Iterator[Sides]:
 
 @benchmark("training-watched", target=0.97, rounds=8)
 def watched(folder: Path) -> Iterator[Sides]:
-    """The quickstart without the watcher in its processes, and with it."""
+    """Compare the quickstart without the watcher in its processes, and with it."""
 
     def submit(*flags: str) -> float:
         return amlstack("submit", "quickstart", "--strict", *flags, cwd=folder).seconds
@@ -108,9 +108,10 @@ def watched(folder: Path) -> Iterator[Sides]:
 
 @benchmark("training-overhead", unit="s a step", target=0.97, rounds=3)
 def overhead(folder: Path) -> Iterator[Sides]:
-    """With the trainer's own interval between checkpoints, not the quickstart's two seconds.
+    """Compare a training step without MLflow and checkpoints, and with them.
 
-    From the first epoch's end to the last's, so that validation and its checkpoint count.
+    The time runs from the first epoch's end to the last's, so it includes validation. No checkpoint
+    falls due in that time, at the trainer's default interval. `checkpoint-time-lost` measures one.
     """
     from mlflow import MlflowClient
 

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-# From a small process, since a child's peak memory starts at its parent's.
+# The command is started from a small process, since a child's peak memory starts at its parent's.
 _MEASURE = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
 """
 
 
@@ -20,11 +21,15 @@ class Cost(NamedTuple):
     megabytes: float  # the most that it had in memory
 
 
-def python(*arguments: object, cwd: Path) -> Cost:
+def python(
+    *arguments: object, cwd: Path, variables: dict[str, str] | None = None, status: int = 0
+) -> Cost:
+    """Run Python with these arguments and extra variables. It must exit with `status`."""
     env = {name: value for name, value in os.environ.items() if name != "AMLSTACK_HOME"}
+    env |= variables or {}
     command = [sys.executable, "-S", "-c", _MEASURE, sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, errors="replace")
-    if done.returncode:
+    if done.returncode != status:
         raise RuntimeError(f"{arguments} failed:\n{done.stderr[-2000:]}")
     seconds, peak = map(float, done.stdout.split())
     return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e3))

@@ -34,7 +34,7 @@ BENCHMARKS: list[Benchmark] = []
 def benchmark(
     name: str, *, unit: str = "s", target: float, rounds: int = 5
 ) -> Callable[[Callable[[Path], Iterator[Sides]]], None]:
-    """For a function that sets the work up, yields its sides, and cleans up."""
+    """Return a decorator that registers a function which sets up, yields sides, and cleans up."""
 
     def register(prepare: Callable[[Path], Iterator[Sides]]) -> None:
         BENCHMARKS.append(Benchmark(name, contextlib.contextmanager(prepare), unit, target, rounds))

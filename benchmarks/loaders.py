@@ -34,11 +34,12 @@ PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg")  # pu
 
 
 def write_jpegs(folder: Path) -> None:
-    """Large parts of scikit-image's photographs, with a class for each photograph."""
+    """Write large crops of scikit-image's photographs, with a class for each photograph."""
     choose = random.Random(0)
     for name in PHOTOGRAPHS:
         photograph = Image.open(str(files("skimage") / "data" / name)).convert("RGB")
-        (target := folder / Path(name).stem).mkdir()
+        target = folder / Path(name).stem
+        target.mkdir()
         for number in range(IMAGES // len(PHOTOGRAPHS)):
             size = choose.choice(JPEG_SIZES)
             most = min(photograph.width / size[0], photograph.height / size[1])
