@@ -7,13 +7,14 @@ export UV_PYTHON_DOWNLOADS := never
 # The tests and the benchmarks start thousands of Pythons, which would each compile amlstack anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow bench test-examples test-image test-image-full test-installed lint install policy weights lock
+.PHONY: run test test-slow bench test-examples test-image test-image-full test-installed test-newest lint install policy weights lock
 
-run: install
+run: .venv/.runnable
 	$(BIN)/python -m jobs.submit $(ARGS)
 
+# Many of these tests wait for a server or a signal, so it takes three workers to fill two cores.
 test: install policy weights
-	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m 'not slow' $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=3 --dist=worksteal -m 'not slow' $(ARGS)
 
 test-slow: install policy weights
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal -m slow $(ARGS)
@@ -36,6 +37,10 @@ test-image-full: install
 test-installed: install weights
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal tests/installed $(ARGS)
 
+# The same tests on the newest versions that pyproject.toml allows, which are what users get.
+test-newest: install weights
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal tests/installed --newest $(ARGS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -50,10 +55,15 @@ $(UV):
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$$(grep '^uv==' requirements/dev.txt)"
 
+# Only amlstack and its training stack. Python compiles the few modules that a job imports.
+.venv/.runnable: requirements/dev.txt pyproject.toml | $(UV)
+	UV_COMPILE_BYTECODE=0 $(UV) pip install --quiet --python $(BIN)/python --constraint $< --editable '.[train]'
+	@touch $@
+
 .venv/.installed: requirements/dev.txt pyproject.toml | $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --requirement requirements/dev.txt
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
-	@touch $@
+	@touch $@ .venv/.runnable
 
 # The tests run offline, and take these pretrained weights from Hugging Face's cache.
 weights: install

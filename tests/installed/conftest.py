@@ -1,4 +1,4 @@
-"""amlstack as a user installs it, far from the checkout. Only uv reaches a package mirror."""
+"""amlstack as a user installs it, far from the checkout. Only installs reach a package mirror."""
 
 import os
 import subprocess
@@ -12,20 +12,43 @@ from tests.project import REPOSITORY
 UV = Path(sys.executable).with_name("uv")
 
 
-def uv(*args):
-    # Without the socket guard and with lazy bytecode, as few of these files are ever imported.
+def pytest_addoption(parser):
+    parser.addoption(
+        "--newest", action="store_true", help="install the newest versions, not the locked ones"
+    )
+
+
+def run_installer(*command):
+    """Run an installer without the socket guard, and leave bytecode to the first import."""
     env = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "UV_COMPILE_BYTECODE")}
-    subprocess.run([UV, "--quiet", *map(str, args)], env=env, check=True)
+    subprocess.run([*map(str, command)], env=env, check=True)
+
+
+def uv(*args):
+    run_installer(UV, "--quiet", *args)
 
 
 class Installation:
-    def __init__(self, folder, source):
+    """A virtual environment, which either `install_` method makes."""
+
+    def __init__(self, folder):
         self.folder, self.python = folder, folder / "bin" / "python"
-        uv("venv", "--seed", "--python", sys.executable, folder)
-        uv("pip", "install", "--python", folder, "-c", REPOSITORY / "requirements.txt", source)
+
+    def install_with_uv(self, *sources, newest):
+        # `--no-config` keeps out the constraints that pyproject.toml has for the lock.
+        versions = (
+            ["--upgrade", "--no-config"] if newest else ["-c", REPOSITORY / "requirements.txt"]
+        )
+        uv("venv", "--seed", "--python", sys.executable, self.folder)
+        uv("pip", "install", "--python", self.folder, *versions, *sources)
+
+    def install_with_pip(self, source):
+        """Install as the README says, with the pip that comes with Python, however old that is."""
+        run_installer(sys.executable, "-m", "venv", self.folder)
+        run_installer(self.python, "-m", "pip", "install", "--quiet", "--no-compile", source)
 
     def lend_training_stack(self):
-        """The tested one, behind its own packages. Installing it again would take minutes."""
+        """Put the tests' own packages behind these, as installing them would take minutes."""
         (theirs,) = self.folder.glob("lib/*/site-packages")
         (ours,) = Path(sys.prefix).glob("lib/*/site-packages")
         (theirs / "training-stack.pth").write_text(f"{ours}\n")
@@ -50,7 +73,17 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def installed(tmp_path_factory, wheel):
-    installation = Installation(tmp_path_factory.mktemp("venv"), wheel)
-    installation.lend_training_stack()
+def newest(request):
+    return request.config.getoption("--newest")
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory, wheel, newest):
+    installation = Installation(tmp_path_factory.mktemp("venv"))
+    if newest:
+        of_the_example = ("--requirements", REPOSITORY / "examples/kedro/pyproject.toml")
+        installation.install_with_uv(f"{wheel}[kedro,onnx,train]", *of_the_example, newest=True)
+    else:
+        installation.install_with_uv(wheel, newest=False)
+        installation.lend_training_stack()
     return installation

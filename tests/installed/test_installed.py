@@ -8,12 +8,17 @@ import requests
 
 from jobs.local._nodes.machine import reserved_port
 from tests.engine.stack import Stack
-from tests.installed.conftest import UV, Installation, uv
+from tests.installed.conftest import UV, Installation, run_installer, uv
 from tests.project import REPOSITORY, eventually, read
 
 
-def test_from_a_git_url_a_script_runs_without_torch(local, tmp_path, git):
-    installation = Installation(tmp_path / "venv", f"amlstack @ git+{REPOSITORY.as_uri()}")
+def test_from_a_git_url_a_script_runs_without_torch(local, tmp_path, git, newest):
+    installation = Installation(tmp_path / "venv")
+    source = f"amlstack @ git+{REPOSITORY.as_uri()}"
+    if newest:  # An old pip takes no URL without a host.
+        installation.install_with_pip(source.replace("file://", "file://localhost"))
+    else:
+        installation.install_with_uv(source, newest=False)
     assert subprocess.run([installation.python, "-c", "import torch"]).returncode
     for name in ("jobs", "training"):
         local.write(f"{name}/__init__.py", "WHOSE = 'mine'")
@@ -24,6 +29,19 @@ def test_from_a_git_url_a_script_runs_without_torch(local, tmp_path, git):
     installation.run("amlstack check quickstart pipeline && amlstack init new")
     commit = git("-C", REPOSITORY, "rev-parse", "HEAD").decode()
     assert (local.folder / "new/requirements.txt").read_text().endswith(f"@{commit}")
+
+
+def test_make_run_installs_only_what_the_quickstart_needs(tmp_path, git):
+    clone = tmp_path / "clone"
+    git("clone", REPOSITORY, clone)
+    run_installer("make", "-C", clone, f"PYTHON={sys.executable}", ".venv/.runnable")
+
+    installation = Installation(clone / ".venv")
+    assert "experiment_name: quickstart" in installation.run("make run ARGS=--dry-run", cwd=clone)
+    listing = installation.run("uv pip list --format json", cwd=clone)
+    installed = {package["name"] for package in json.loads(listing)}
+    assert {"torch", "timm"} <= installed
+    assert not {"pytest", "ruff", "mypy"} & installed
 
 
 def test_the_wheel_sends_azure_what_the_checkout_would(installed, azure):
@@ -77,8 +95,11 @@ def test_ui_serves_mlflow_s_pages_on_the_local_runs(installed, local):
         assert page(f"get-artifact?run_id={run_id}&path=note.txt") == "hello"
 
 
-def test_jobs_with_mlflow_1_and_2_log_to_an_installation_without_pandas(wheel, local, tmp_path):
-    installation = Installation(tmp_path / "venv", wheel)
+def test_jobs_with_mlflow_1_and_2_log_to_an_installation_without_pandas(
+    wheel, newest, local, tmp_path
+):
+    installation = Installation(tmp_path / "venv")
+    installation.install_with_uv(wheel, newest=newest)
     assert subprocess.run([installation.python, "-c", "import pandas"]).returncode
     local.write("src/job.py", (REPOSITORY / "tests/jobs/local/uses_mlflow.py").read_bytes())
     for version in ("1.30.1", "2.9.2", "2.16.2"):
