@@ -53,6 +53,12 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Tell guard/sitecustomize.py whether this is a long test, before any fixture is set up."""
+    os.environ["PYTEST_LONG_TEST"] = "1" if item.get_closest_marker("slow") else ""
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

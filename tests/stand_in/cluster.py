@@ -237,6 +237,7 @@ class Cluster:
         env = {
             "PATH": self._path,
             "PYTHONPATH": os.environ["PYTHONPATH"],  # the socket guard
+            "PYTEST_LONG_TEST": os.environ.get("PYTEST_LONG_TEST", ""),
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "MLFLOW_DISABLE_TELEMETRY": "true",
