@@ -62,7 +62,7 @@ def follow(
         last_said = news
         seconds_left = deadline - time.monotonic()
         if seconds_left <= 0:
-            raise TimeoutError(f"{name} hasn't ended after {timeout} s. It goes on.")
+            raise TimeoutError(f"The wait has timed out, but {name} hasn't ended. It goes on.")
         time.sleep(min(next(pauses), seconds_left))
 
 
