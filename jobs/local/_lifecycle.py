@@ -32,6 +32,7 @@ from jobs.local._ranks.processes import (
     send_signal,
     start_module,
     supervisors_of,
+    wake_with_children,
 )
 from jobs.local._reports import with_local_reports
 from jobs.local._secrets import naming_secrets
@@ -169,14 +170,14 @@ def _new_run(name: str, plan: AnyPlan, parent: str | None) -> Run:
 
 
 def cancel_job(folder: JobFolder, reason: str) -> None:
-    """Ask a job to stop, and wake its supervisor or scheduler in case that has been suspended."""
+    """Ask a job to stop, and wake the processes that must end it, in case they were suspended."""
     supervisors = supervisors_of(folder.path)
     try:
         folder.request_cancel(reason)
     except OSError:  # A signal needs no room on the disk, though it can't carry the reason.
         if not send_signal(supervisors, signal.SIGTERM):
             raise
-    send_signal(supervisors, signal.SIGCONT)
+    wake_with_children(supervisors)
 
 
 def timeout_reason(seconds: int | None) -> str:

@@ -61,6 +61,13 @@ def send_signal(processes: Iterable[psutil.Process], number: int) -> bool:
     return was_sent
 
 
+def wake_with_children(supervisors: Iterable[psutil.Process]) -> None:
+    """Continue each supervisor and its children. It waits for one of them, the tracking server."""
+    for supervisor in supervisors:
+        with contextlib.suppress(psutil.Error):
+            send_signal([*supervisor.children(), supervisor], signal.SIGCONT)
+
+
 def end_all(find: Callable[[], list[psutil.Process]]) -> None:
     """Send TERM, and after the grace period KILL, until `find` returns no living process."""
     kill_after = time.monotonic() + GRACE_SECONDS

@@ -161,11 +161,12 @@ def test_a_job_that_wrecks_its_own_folder_ends_with_its_true_status(local):
 
 
 @pytest.mark.slow
-def test_cancel_wakes_a_stopped_scheduler_supervisor_and_rank_runner(local):
+def test_cancel_wakes_a_stopped_scheduler_supervisor_rank_runner_and_tracking_server(local):
     command = 'touch "$PYTEST_PROJECT/ready"; sleep 600'
     local.write(
         "job.yml", f"type: pipeline\njobs:\n  a:\n    command: {command}\n    {ENVIRONMENT}"
     )
+    local.write(".amlaccept", "PYTEST_PROJECT")
     name = amlstack.Client().submit("job.yml").name
     eventually((local.folder / "ready").exists)
     for process in local.processes():
@@ -174,6 +175,7 @@ def test_cancel_wakes_a_stopped_scheduler_supervisor_and_rank_runner(local):
     canceling = local.start("cancel", name, "--json")
     run = json.loads(canceling.communicate(timeout=90)[0])  # The limit only ends a hang.
     assert run["status"] == run["children"]["a"]["status"] == "Canceled"
+    assert run["warnings"] == run["children"]["a"]["warnings"] == []
     assert local.left_running() == []
 
 

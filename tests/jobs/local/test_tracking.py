@@ -11,6 +11,7 @@ import psutil
 import pytest
 import requests
 
+import amlstack
 from jobs.local._nodes.proxies import proxy_exemptions
 from jobs.local._tracking.connection import serving
 from jobs.local._tracking.locations import Locations
@@ -263,12 +264,12 @@ def test_a_server_that_is_stuck_and_then_dies_costs_neither_the_cancel_nor_the_r
     name, _ = waiting
     (server,) = servers(local)
     server.suspend()
-    canceling = local.start("cancel", name, "--json")
+    server.parent().terminate()  # This cancels the job. The verb would also wake the server.
     eventually(lambda: "sleep" not in [each.info["name"] for each in local.processes()])
     server.kill()
-    run = json.loads(canceling.communicate()[0])
-    assert (run["status"], run["metrics"]) == ("Canceled", {"size": 1})
-    assert "tracking server stopped" in run["warnings"][0]
+    run = amlstack.Client().wait(name)
+    assert (run.status, run.metrics) == ("Canceled", {"size": 1})
+    assert "tracking server stopped" in run.warnings[0]
     assert local.left_running() == []
 
 
