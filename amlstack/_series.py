@@ -93,7 +93,7 @@ class Series:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while True:
             backend, name = self._submitter.open_backend(), self.newest.name
-            left = None if timeout is None else max(0, deadline - time.monotonic())
+            left = max(0, deadline - time.monotonic())
             look = functools.partial(self._look_at, backend)
             has_log = functools.partial(self._may_have_log, backend)
             ended = yield from follow_one(

@@ -62,7 +62,10 @@ def send_signal(processes: Iterable[psutil.Process], number: int) -> bool:
 
 
 def wake_with_children(supervisors: Iterable[psutil.Process]) -> None:
-    """Continue each supervisor and its children. It waits for one of them, the tracking server."""
+    """Continue each suspended supervisor and its children.
+
+    One child is the tracking server, whose answer the supervisor needs in order to end the job.
+    """
     for supervisor in supervisors:
         with contextlib.suppress(psutil.Error):
             send_signal([*supervisor.children(), supervisor], signal.SIGCONT)
